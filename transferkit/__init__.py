@@ -1,0 +1,51 @@
+"""From a folder of labelled examples to a fine-tuned model."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from transferkit.analysis.metrics import Metrics as Metrics
+    from transferkit.api.fitting import fit as fit
+    from transferkit.api.run import Run as Run
+    from transferkit.api.run import load as load
+    from transferkit.api.scripts import save_run as save_run
+    from transferkit.api.weights import fetch as fetch
+    from transferkit.errors import DataWarning as DataWarning
+    from transferkit.errors import TransferkitError as TransferkitError
+    from transferkit.models.loading import backbone as backbone
+    from transferkit.models.backbone import Backbone as Backbone
+    from transferkit.predictions import Predictions as Predictions
+    from transferkit.recipe import Recipe as Recipe
+    from transferkit.training.datamodule import DataModule as DataModule
+    from transferkit.training.module import TransferModel as TransferModel
+
+# torch and Lightning take seconds to import, so each name is imported when it is first used.
+_HOMES = {
+    "Backbone": "models.backbone",
+    "DataModule": "training.datamodule",
+    "DataWarning": "errors",
+    "Metrics": "analysis.metrics",
+    "Predictions": "predictions",
+    "Recipe": "recipe",
+    "Run": "api.run",
+    "TransferModel": "training.module",
+    "TransferkitError": "errors",
+    "backbone": "models.loading",
+    "fetch": "api.weights",
+    "fit": "api.fitting",
+    "load": "api.run",
+    "save_run": "api.scripts",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'transferkit' has no attribute {name!r}")
+    return getattr(import_module(f"transferkit.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""What a table of predictions says. Nothing here needs torch."""

@@ -1,0 +1,115 @@
+"""`tk.fit`."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from transferkit import store
+from transferkit.api.run import Run
+from transferkit.api.startup import fewer_collections
+from transferkit.data.examples import DEV, TRAIN
+from transferkit.data.labelled import Labelled
+from transferkit.errors import TransferkitError, collect_notes, counted, note, some
+from transferkit.progress import say, showing
+from transferkit.recipe import LOCATIONS, SUFFIXES, Recipe
+
+
+def fit(
+    data: Any = None,
+    labels: Any = None,
+    /,
+    *,
+    overwrite: bool = False,
+    progress: bool = True,
+    logger: Any = None,
+    callbacks: Any = None,
+    **settings: Any,
+) -> Run:
+    """Train a model and save it as a run.
+
+    `data` is a folder, a table, a built-in name, a recipe file, a `tk.Recipe`, a Dataset, or pictures followed by
+    their labels. `settings` are those of `tk.Recipe`, and override a recipe's. `logger` and `callbacks` are
+    Lightning's, and follow the gradient steps. `progress=False` prints nothing.
+    """
+    with showing(progress):
+        run = train(data if labels is None else (data, labels), settings, overwrite, logger, callbacks)
+        say(run.summary())
+    return run
+
+
+def read_recipe(source: Any, settings: dict[str, Any]) -> tuple[Recipe, dict[str, Any]]:
+    """The recipe, and the data and backbone given as Python objects, which a recipe cannot hold."""
+    if isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith(SUFFIXES):
+        source = Recipe.read(source)
+    if not isinstance(source, Recipe):
+        source, settings = Recipe(), settings if source is None else {"data": source, **settings}
+    objects = {
+        name: value
+        for name, value in settings.items()
+        if name in ("data", "dev", "test", "backbone") and not isinstance(value, str | os.PathLike | None)
+    }
+    named = {name: type(value).__name__ if name == "backbone" else None for name, value in objects.items()}
+    if isinstance(earlier := objects.get("backbone"), Run):
+        named["backbone"] = str(earlier.path)
+    return source.replace(**{**settings, **named}), objects
+
+
+def train(source: Any, settings: dict[str, Any], overwrite: bool, logger: Any = None, callbacks: Any = None) -> Run:
+    recipe, objects = read_recipe(source, settings)
+    given = {**recipe.to_dict(), **objects}
+    if given["data"] is None:
+        raise TransferkitError("There is no data. Give a folder or a table, or set data in the recipe.")
+    recipe.check_steps()
+    out = Path(recipe.out).expanduser() if recipe.out else None
+    earlier = store.read_record(out)["identity"] if out and store.is_run(out) and not overwrite else {}
+    identity = {"settings": _digest(recipe.model_dump(exclude={*LOCATIONS, "out", "device"}))}
+    store.check_destination(out, overwrite or earlier.get("settings") == identity["settings"])
+
+    with collect_notes() as notes, fewer_collections():
+        # The data comes first: its mistakes are the commonest, and can be reported before torch is imported.
+        labelled = Labelled(recipe, given["data"], given["dev"], given["test"])
+        labelled.class_weights(recipe.class_weights)
+        labelled.hold_out_if_large()
+        identity["data"] = labelled.fingerprint()
+
+        import torch
+
+        from transferkit.api import saving
+        from transferkit.api.weights import find_origins
+        from transferkit.models.devices import Compute
+        from transferkit.studies.judge import Judge
+        from transferkit.studies.selection import select
+        from transferkit.training.features import Extractor
+
+        extractor = Extractor(labelled.pictures, Compute.choose(recipe.device, recipe.precision), recipe.seed)
+        origins = find_origins(recipe, given["backbone"])
+        identity["backbone"] = "auto" if given["backbone"] == "auto" else origins[0].digest()
+        if out and earlier == identity:
+            say(f"{out} already holds this run; nothing to do.")
+            return Run(out, module=origins[0].source.module, device=recipe.device)
+        store.check_destination(out, overwrite)
+        say(f"Training on {counted(len(labelled.rows(TRAIN)), 'picture')} of {len(labelled.classes):,} classes.")
+        _note_unchecked(labelled)
+
+        judge = Judge(recipe, labelled, extractor)
+        callbacks = list(callbacks) if isinstance(callbacks, Sequence) else [callbacks] if callbacks else []
+        device = extractor.compute.device
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            torch.manual_seed(recipe.seed)
+            outcome = select(judge, origins, logger, callbacks)
+            automatic = [name for name, value in recipe if value == "auto" and getattr(outcome.recipe, name) != "auto"]
+            history = saving.History(automatic, judge.trials, notes, identity)
+            return saving.save(outcome, labelled.targets, labelled, extractor, history, out, overwrite)
+
+
+def _digest(value: Any) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(value, sort_keys=True).encode())
+
+
+def _note_unchecked(labelled: Labelled) -> None:
+    if not len(labelled.rows(DEV)) and (names := labelled.classes_in_one_unit()):
+        note(f"The held-out score does not check classes that have only one picture or one group: {some(names, 10)}.")

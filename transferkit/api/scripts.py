@@ -1,0 +1,75 @@
+"""`tk.save_run`: from a user's own training script to a run."""
+
+import copy
+import os
+from pathlib import Path
+from typing import Any
+
+from transferkit import store
+from transferkit.api import saving
+from transferkit.api.run import Run
+from transferkit.data.examples import DEV
+from transferkit.data.memory import class_names
+from transferkit.errors import TransferkitError
+from transferkit.models.devices import Compute
+from transferkit.studies.selection import Outcome, Scored
+from transferkit.targets import as_targets, only
+from transferkit.training.datamodule import DataModule
+from transferkit.training.features import Extractor
+from transferkit.training.module import SETTINGS, TransferModel
+from transferkit.training.solver import HeldOut
+
+
+def save_run(
+    model: TransferModel,
+    data: Any,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    dev: Any = None,
+    overwrite: bool = False,
+    device: str = "auto",
+) -> Run:
+    """Save a copy of `model` as a run, scored and calibrated on the dev split.
+
+    `data` is the `tk.DataModule` that trained it; or its training Dataset or DataLoader, with that for validation
+    as `dev`.
+    """
+    if not isinstance(model, TransferModel):
+        raise TransferkitError(f"save_run takes a tk.TransferModel, not a {type(model).__name__}.")
+    folder = Path(out).expanduser() if out else None
+    store.check_destination(folder, overwrite)
+    if not isinstance(data, DataModule):
+        if (names := class_names(data)) and model.targets == as_targets(len(names)):
+            # The model learnt the Dataset's own numbers, which need not be in the order of the names.
+            model.name_classes(only(as_targets(names)))
+        # Nothing may be held out now: the model has seen all of it.
+        data = DataModule(data, model.backbone, dev=dev, dev_fraction=0)
+        if not set(data.classes) <= set(only(model.targets).names):
+            raise TransferkitError("The data's classes are not the model's. Pass the data that the model trained on.")
+    elif dev is not None:
+        raise TransferkitError("A tk.DataModule has its own dev split. Leave dev out.")
+    labelled, classes = data.labelled, model.adopt(data.labelled.classes)
+    compute = Compute.choose(device, model.settings.precision)
+    backbone, head = (
+        copy.deepcopy(part).float().eval().requires_grad_(False).to(compute.device)
+        for part in (model.backbone, model.head)
+    )
+    extractor = Extractor(labelled.pictures, compute, data.settings.seed)
+    scored = None
+    if len(rows := labelled.rows(DEV)):
+        labels = labelled.encoded(rows, classes)
+        weights = model.class_weights.cpu().numpy()
+        held_out = HeldOut.calibrate(extractor.logits(backbone, head, rows), labels, labels >= 0, weights, 1.0)
+        head.sharpen(held_out.sharpness)
+        scored = Scored(DEV, "final", rows, held_out.logits)
+    recipe = data.settings.replace(
+        **model.settings.model_dump(include=SETTINGS),
+        backbone=backbone.name,
+        size=backbone.size,
+        depth=backbone.depth,
+        pooling=backbone.pooling,
+        head="linear",
+        epochs=int(model.epochs_trained),
+    )
+    outcome = Outcome(backbone, head, recipe, scored)
+    return saving.save(outcome, model.targets, labelled, extractor, saving.History(notes=data.notes), folder, overwrite)

@@ -1,0 +1,1 @@
+"""Sources of examples, their splits and their augmentation."""

@@ -1,0 +1,124 @@
+"""Folders of pictures: one per class, at the top or under train, dev and test."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from transferkit import store, tables
+from transferkit.data.examples import SPLIT_NAMES, TRAIN, Example
+from transferkit.errors import TransferkitError, counted, note, some
+from transferkit.inputs.kinds import kind_of
+from transferkit.targets import class_name, printable
+
+_CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__", "icon\r", "$recycle.bin"}
+
+Listing = list[tuple[tuple[str, ...], str]]
+"""For each picture, the folders that lead to it and its path."""
+
+
+def read_unlabelled(folder: Path) -> list[Example]:
+    return [Example(printable(path), path) for _, path in _pictures(folder)]
+
+
+def read_labelled(folder: Path) -> list[Example]:
+    listing = _pictures(folder)
+    # Unpacking an archive often leaves the splits inside one more folder.
+    wrapped = len({parents[:1] for parents, _ in listing}) == 1 and all(
+        len(parents) > 2 and parents[1].lower() in SPLIT_NAMES for parents, _ in listing
+    )
+    if wrapped:
+        folder, listing = folder / listing[0][0][0], [(parents[1:], path) for parents, path in listing]
+    level = int(_has_splits(folder, listing))
+    examples, unlabelled = [], []
+    for parents, path in listing:
+        split = SPLIT_NAMES.get(parents[0].lower()) if level and parents else None
+        if len(parents) > level and (split or not level):
+            examples.append(Example(printable(path), path, class_name(parents[level]), split))
+        else:
+            unlabelled.append(printable(path))
+    if not examples:
+        raise TransferkitError(
+            f"The pictures in {folder} have no labels. Put them in one folder per class, or give a table with "
+            f"path and label columns.{table_hint(folder)}"
+        )
+    if unlabelled:
+        note(f"Left out {counted(len(unlabelled), 'picture')} in no class's folder: {some(unlabelled, 3)}.")
+    used = {parents[: level + 1] for parents, _ in listing}
+    homes = {parents[:level] for parents in used if len(parents) > level}
+    empty = [
+        entry.path
+        for home in sorted(homes)
+        for entry in _entries(folder.joinpath(*home))
+        if entry.is_dir() and (*home, entry.name) not in used and not _holds_runs(entry.path)
+    ]
+    if empty:
+        note(f"Left out {counted(len(empty), 'folder')} with no pictures: {printable(some(empty, 3))}.")
+    return examples
+
+
+def table_hint(folder: Path) -> str:
+    found = [entry.path for entry in _entries(folder) if entry.name.lower().endswith(tables.SUFFIXES)]
+    found = [path for path in found if not path.lower().endswith(".txt")]
+    return f" To use a table, give its path: {some(found, 3)}." if found else ""
+
+
+def _has_splits(folder: Path, listing: Listing) -> bool:
+    """A folder called train is a split if it holds folders, and a class of vehicle if it holds pictures."""
+    tops = {parents[0] for parents, _ in listing if parents}
+    nested = {parents[0] for parents, _ in listing if len(parents) > 1 and parents[0].lower() in SPLIT_NAMES}
+    others = sorted(top for top in tops if top.lower() not in SPLIT_NAMES)
+    if not nested:
+        return not others and TRAIN in {SPLIT_NAMES[top.lower()] for top in tops}
+    if others and len(tops - set(others)) == 1:
+        (name,) = nested
+        raise TransferkitError(
+            f"{folder / name} could be a split or a class, since it stands beside {some(others, 3)}. "
+            f"If it is a split, give {folder / name} as the data. If it is a class, rename it."
+        )
+    return True
+
+
+def _pictures(folder: Path) -> Listing:
+    listing, sounds, others = [], [], []
+    for parents, path in _walk(str(folder), (), frozenset()):
+        kind = kind_of(path)
+        if kind == "image":
+            listing.append((parents, path))
+        elif kind == "audio":
+            sounds.append(path)
+        elif parents:  # A licence or a read-me at the top is no surprise.
+            others.append(path)
+    if len(sounds) > len(listing):
+        raise not_pictures(folder, "sound")
+    if not listing:
+        found = f" It holds {some(others, 3)}." if others else ""
+        raise TransferkitError(f"There are no pictures in {folder}.{found}{table_hint(folder)}")
+    if others := sounds + others:
+        note(f"Left out {counted(len(others), 'file')} not named as a picture: {printable(some(others, 3))}.")
+    return listing
+
+
+def not_pictures(location: Path, kind: str) -> TransferkitError:
+    return TransferkitError(f"{location} holds {kind}, and transferkit's backbones take pictures only.")
+
+
+def _entries(folder: str | Path) -> list[os.DirEntry[str]]:
+    with os.scandir(folder) as entries:
+        visible = [entry for entry in entries if entry.name[0] != "." and entry.name.lower() not in _CLUTTER]
+    return sorted(visible, key=lambda entry: entry.name)
+
+
+def _holds_runs(path: str) -> bool:
+    """Runs saved inside the data folder are not data."""
+    return store.is_run(Path(path)) or (os.path.basename(path) == "runs" and any(Path(path).glob(f"*/{store.RECORD}")))
+
+
+def _walk(folder: str, parents: tuple[str, ...], above: frozenset[str]) -> Iterator[tuple[tuple[str, ...], str]]:
+    real = os.path.realpath(folder)
+    if real in above or (parents and _holds_runs(folder)):  # A link to a folder above would go round for ever.
+        return
+    for entry in _entries(folder):
+        if entry.is_dir():
+            yield from _walk(entry.path, (*parents, entry.name), above | {real})
+        else:
+            yield parents, entry.path

@@ -1,0 +1,1 @@
+"""Files to arrays, shared by training and prediction. Nothing here needs torch."""

@@ -1,0 +1,1 @@
+"""Backbones as ordered lists of layers, and the heads that sit on them."""

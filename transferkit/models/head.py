@@ -1,0 +1,72 @@
+"""The new head that sits on a backbone."""
+
+import torch
+from torch import nn
+
+# Standardised features have about this length, whatever their width, so that one learning rate suits every head.
+FEATURE_NORM = 8.0
+
+
+class Head(nn.Module):
+    """Standardises features, then maps them linearly to logits.
+
+    A kernel head first replaces the features by their similarity to each of its landmarks, which are the features of
+    training examples.
+    """
+
+    mean: torch.Tensor
+    scale: torch.Tensor
+    landmarks: torch.Tensor
+
+    def __init__(
+        self, mean: torch.Tensor, scale: torch.Tensor, landmarks: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor
+    ) -> None:
+        super().__init__()
+        self.register_buffer("mean", mean)
+        self.register_buffer("scale", scale)
+        self.register_buffer("landmarks", landmarks)
+        self.weight, self.bias = nn.Parameter(weight), nn.Parameter(bias)
+
+    @classmethod
+    def untrained(cls, width: int, outputs: int) -> "Head":
+        """Small weights, so that early gradients do not wreck the layers below; not zero, so that some reach them."""
+        weight = torch.randn(outputs, width) * 0.01 / width**0.5
+        return cls(torch.zeros(width), torch.ones(width), torch.zeros(0, width), weight, torch.zeros(outputs))
+
+    @property
+    def kind(self) -> str:
+        return "kernel" if len(self.landmarks) else "linear"
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        with torch.autocast(features.device.type, enabled=False):
+            features = (features.to(self.mean.dtype) - self.mean) / self.scale
+            if len(self.landmarks):
+                features = similarity(features, self.landmarks)
+            return nn.functional.linear(features, self.weight, self.bias)
+
+    @torch.no_grad()
+    def sharpen(self, factor: float) -> None:
+        self.weight *= factor
+        self.bias *= factor
+
+    def saved_state(self) -> dict[str, torch.Tensor]:
+        # The solver rounds landmarks to half precision, so this loses nothing and halves the largest tensor.
+        state = {**self.state_dict(), "landmarks": self.landmarks.half()}
+        return {f"head.{name}": tensor.cpu() for name, tensor in state.items()}
+
+    @classmethod
+    def from_state(cls, state: dict[str, torch.Tensor]) -> "Head":
+        return cls(*(state[f"head.{name}"].float() for name in ("mean", "scale", "landmarks", "weight", "bias")))
+
+
+def products(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+    """`left @ right.T`."""
+    return left @ right.T
+
+
+def similarity(features: torch.Tensor, landmarks: torch.Tensor) -> torch.Tensor:
+    """A Gaussian kernel, scaled so that between close points it changes as fast as the linear kernel does."""
+    exponent = products(features, landmarks)
+    exponent -= torch.linalg.vector_norm(features, dim=1, keepdim=True).square() / 2
+    exponent -= torch.linalg.vector_norm(landmarks, dim=1).square() / 2
+    return exponent.div_(FEATURE_NORM**2).exp_()

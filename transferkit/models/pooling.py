@@ -1,0 +1,48 @@
+"""From a layer's output to one vector per example."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch.nn import functional
+
+GRID_SIDES = {"mean": 1, "grid2": 2, "grid4": 4}
+
+
+@dataclass(frozen=True)
+class Tap:
+    """A step of the forward pass whose result a head can sit on."""
+
+    position: int
+    layout: str
+    channels: int
+    side: int
+
+    @classmethod
+    def of(cls, position: int, shape: Sequence[int]) -> "Tap":
+        """Read the layout off the shape. The input is square, so a feature map is too."""
+        if len(shape) == 2:
+            return cls(position, "vector", shape[1], 1)
+        if len(shape) == 3:
+            return cls(position, "tokens", shape[2], math.isqrt(shape[1]))
+        if shape[1] == shape[2] != shape[3]:
+            return cls(position, "channels_last", shape[3], shape[1])
+        return cls(position, "channels_first", shape[1], min(shape[2:]))
+
+    def grid(self, pooling: str) -> int:
+        return min(GRID_SIDES[pooling], self.side)
+
+    def width(self, pooling: str) -> int:
+        return self.channels * self.grid(pooling) ** 2
+
+    def pool(self, value: torch.Tensor, pooling: str) -> torch.Tensor:
+        if self.layout == "vector":
+            return value.float().clone()
+        if self.layout == "tokens":
+            # Class and register tokens come before the square of patches.
+            side = math.isqrt(value.shape[1])
+            value = value[:, -side * side :].unflatten(1, (side, side))
+        if self.layout != "channels_first":
+            value = value.permute(0, 3, 1, 2)
+        return functional.adaptive_avg_pool2d(value.float(), self.grid(pooling)).permute(0, 2, 3, 1).flatten(1)

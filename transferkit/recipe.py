@@ -1,0 +1,187 @@
+"""The settings of a fit, under the same names in Python, YAML and the command line."""
+
+import difflib
+import json
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import pydantic
+import yaml
+from pydantic import Field
+
+from transferkit.errors import TransferkitError, first_line
+from transferkit.files import read_text
+
+MOST_BYTES = 1_000_000
+MOST_NESTING = 8
+SUFFIXES = (".yaml", ".yml")
+LOCATIONS = ("data", "dev", "test", "backbone", "weights")
+
+Auto = Literal["auto"]
+Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Pooling = Literal["native", "mean", "grid2", "grid4"]
+Precision = Literal["auto", "float32", "bfloat16"]
+ClassWeights = Literal["none", "balanced"] | dict[str, Positive]
+
+
+def _setting(default: Any, meaning: str, values: str) -> Any:
+    return Field(default, description=meaning, json_schema_extra={"values": values})
+
+
+class Recipe(pydantic.BaseModel):
+    """What to train on and how. Settings left at "auto" are chosen by held-out loss."""
+
+    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    data: str | None = _setting(None, "The labelled examples.", "a folder, a table or a built-in name")
+    dev: str | None = _setting(None, "Examples that choose the settings.", "a folder or a table")
+    test: str | None = _setting(None, "Examples that only score the result.", "a folder or a table")
+    label_column: str | None = _setting(None, "The table's column of labels.", "a column's name")
+    group_column: str | None = _setting(None, "Rows that share this column share a split.", "a column's name")
+    skip_unreadable: bool = _setting(False, "Leave out files that cannot be read.", "true or false")
+    deterministic: bool = _setting(False, "A torch Dataset never varies, so it may be cached.", "true or false")
+    backbone: str = _setting("auto", "The pre-trained network.", '"auto", a name, a folder, a file or a run')
+    weights: str | None = _setting(None, "Weights for the named backbone.", "a file")
+    pretrained: bool = _setting(True, "Start from trained weights, not random ones.", "true or false")
+    depth: Count | Literal["auto", "all"] = _setting("auto", "Backbone layers kept.", 'a number, "all" or "auto"')
+    pooling: Pooling | Auto = _setting(
+        "auto", "How the last layer kept becomes a vector.", '"native", "mean", "grid2", "grid4" or "auto"'
+    )
+    size: Annotated[int, Field(ge=8, le=2048)] | Auto = _setting(
+        "auto", "The side of the square input, in pixels.", '8 to 2048, or "auto"'
+    )
+    head: Literal["linear", "kernel", "auto"] = _setting("auto", "The kind of head.", '"linear", "kernel" or "auto"')
+    regularization: Positive | Auto = _setting("auto", "The head's ridge penalty.", 'a number above 0, or "auto"')
+    views: Annotated[int, Field(ge=0, le=256)] | Literal["auto", "fresh"] = _setting(
+        "auto", "Warped copies of each example.", '0 to 256, "fresh" (new every epoch) or "auto"'
+    )
+    class_weights: ClassWeights = _setting(
+        "none", "How much each class counts.", '"none", "balanced", or a mapping such as {cat: 2}'
+    )
+    tune_last: Count | Literal["auto", "all"] = _setting(
+        "auto", "Layers that train, the head included.", 'a number from 1, "all" or "auto"'
+    )
+    epochs: Annotated[int, Field(ge=0)] | Auto = _setting("auto", "Passes of gradient steps.", 'a number or "auto"')
+    batch_size: Count = _setting(32, "Examples per gradient step.", "a number from 1")
+    learning_rate: Positive = _setting(1e-3, "The head's peak learning rate.", "a number above 0")
+    layer_decay: Fraction = _setting(0.9, "Each layer's learning rate over the next one's.", "0 to 1")
+    weight_decay: Annotated[float, Field(ge=0, allow_inf_nan=False)] = _setting(
+        0.05, "AdamW's weight decay.", "a number from 0"
+    )
+    unfreeze_every: Annotated[int, Field(ge=0)] = _setting(
+        0, "Epochs between unfreezing one layer and the next.", "a number; 0 unfreezes all at once"
+    )
+    effort: Literal["quick", "standard", "thorough"] = _setting(
+        "standard", "How much the automatic choices may try.", '"quick", "standard" or "thorough"'
+    )
+    baseline_error: Fraction | None = _setting(None, "An error rate to show beside the run's.", "a fraction, 0 to 1")
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = _setting(0, "Repeats every random draw.", "0 to 4294967295")
+    device: str = _setting("auto", "Where to compute.", '"auto", "cpu", "cuda", "cuda:1" or "mps"')
+    precision: Precision = _setting("auto", "The arithmetic of training.", '"auto", "float32" or "bfloat16"')
+    out: str | None = _setting(None, "The run's folder; by default a numbered one under runs/.", "a folder")
+
+    def __init__(self, **settings: Any) -> None:
+        try:
+            super().__init__(**{name: _plain(name, value) for name, value in settings.items()})
+        except pydantic.ValidationError as error:
+            name = str(error.errors()[0]["loc"][0])
+            raise TransferkitError(_complaint(name, settings[name])) from None
+
+    @classmethod
+    def read(cls, file: str | os.PathLike[str]) -> "Recipe":
+        """Read a YAML file. A location in it is looked for beside the file, then in the working folder."""
+        path = _find(Path(file).expanduser())
+        settings = _parse(read_text(path, MOST_BYTES), str(path))
+        if not isinstance(settings, dict):
+            raise TransferkitError(f"{path} is not a recipe. Write one setting per line, such as `data: scans`.")
+        settings = {
+            name.lower().replace("-", "_"): value for name, value in settings.items() if value not in ("", "~", "null")
+        }
+        for name in LOCATIONS:
+            value = settings.get(name)
+            if isinstance(value, str) and value != "auto" and os.path.exists(path.parent / value):
+                settings[name] = path.parent / value
+        return cls(**settings)
+
+    @property
+    def needs_steps(self) -> bool:
+        """Whether a setting asks for gradient steps, which are then kept whatever held-out loss says."""
+        return self.tune_last not in ("auto", 1) or self.epochs not in ("auto", 0) or self.views == "fresh"
+
+    def check_steps(self) -> None:
+        if self.needs_steps and self.head == "kernel":
+            raise TransferkitError(
+                'head="kernel" is solved directly, and takes no gradient steps. '
+                'Use head="linear", or leave tune_last, epochs and views at "auto".'
+            )
+        if self.needs_steps and self.epochs == 0:
+            raise TransferkitError('epochs=0 leaves no steps for tuned layers or fresh views. Use epochs="auto".')
+
+    def replace(self, **settings: Any) -> "Recipe":
+        return Recipe(**{**self.to_dict(), **settings})
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.model_dump()
+
+    def to_yaml(self) -> str:
+        return yaml.safe_dump(self.model_dump(exclude_none=True), sort_keys=False, allow_unicode=True)
+
+
+def allowed_values(name: str) -> str:
+    return str(Recipe.model_json_schema()["properties"][name]["values"])
+
+
+def _plain(name: str, value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if name == "class_weights" and isinstance(value, str) and value.startswith("{"):
+        return _parse(value, name)
+    return value
+
+
+def _complaint(name: str, value: Any) -> str:
+    if name in Recipe.model_fields:
+        return f"{name}={json.dumps(value, default=repr)[:80]} is not allowed. Use {allowed_values(name)}."
+    close = difflib.get_close_matches(name, Recipe.model_fields, n=1)
+    advice = f"Did you mean {close[0]!r}?" if close else "`transferkit fit --help` lists the settings."
+    return f"There is no setting {name!r}. {advice}"
+
+
+def _find(path: Path) -> Path:
+    package = Path(__file__).parent
+    # A wheel holds the recipes inside the package, and a checkout beside it.
+    shipped = {file.name: file for home in (package.parent, package) for file in sorted(home.glob("recipes/*.yaml"))}
+    if path.is_file():
+        return path
+    if path.parent in (Path(), Path("recipes")) and path.name in shipped:
+        return shipped[path.name]
+    raise TransferkitError(f"There is no recipe {path}. The recipes that come with transferkit: {', '.join(shipped)}.")
+
+
+class _Loader(yaml.BaseLoader):
+    """Leaves every value as text, so that classes called 007 or no keep their names."""
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        mapping = super().construct_mapping(node, deep)
+        if len(mapping) < len(node.value):
+            names = [key.value for key, _ in node.value]
+            raise yaml.YAMLError(f"{max(names, key=names.count)!r} is given twice")
+        return mapping
+
+
+def _parse(text: str, origin: str) -> Any:
+    try:
+        nesting = 0
+        for event in yaml.parse(text, _Loader):
+            nesting += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if nesting > MOST_NESTING or isinstance(event, yaml.AliasEvent):
+                raise TransferkitError(f"{origin} uses an alias or nests past the limit of {MOST_NESTING} levels.")
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise TransferkitError(f"{origin}, line {line}, is not valid YAML: {error.problem}.") from None
+    except yaml.YAMLError as error:
+        raise TransferkitError(f"{origin} is not valid YAML: {first_line(error)}.") from None

@@ -1,0 +1,1 @@
+"""Work that takes many fits: the automatic choices."""

@@ -1,0 +1,47 @@
+"""How much the automatic choices may try.
+
+Work is counted in multiply-adds, not seconds, so that a seed repeats a result however busy the machine is.
+"""
+
+import math
+from dataclasses import dataclass
+
+from transferkit.models.devices import Compute
+
+BILLION = 1e9
+
+
+@dataclass(frozen=True)
+class Effort:
+    sample: int
+    """Examples on which backbones, sizes, depths and poolings are compared."""
+    per_example: float
+    """The largest frozen pass."""
+    views: float
+    """All the warped views of 500 examples."""
+    most_rows: int
+    """Examples and their views together."""
+    tuning: float
+    """One trial of gradient steps on 500 examples."""
+    tuning_trials: int
+    fewest_mistakes: int
+    """With fewer held-out mistakes than this, no trial of gradient steps could show a gain."""
+    examples_seen: int
+    """In one trial, over all its epochs."""
+
+
+EFFORTS = {
+    "quick": Effort(300, 0.85 * BILLION, 100 * BILLION, 1_600, 0, 0, 0, 2_500),
+    "standard": Effort(600, 1.5 * BILLION, 450 * BILLION, 4_200, 1_000 * BILLION, 1, 30, 5_000),
+    "thorough": Effort(1_500, 8 * BILLION, 4_000 * BILLION, 20_000, 10_000 * BILLION, 3, 3, 15_000),
+}
+
+
+def speed(compute: Compute) -> float:
+    """Roughly how many times as fast as a CPU in float32."""
+    return {"cuda": 20.0, "mps": 4.0}.get(compute.device.type, 2.5 if compute.mixed else 1.0)
+
+
+def allowance(for_500: float, count: int, compute: Compute) -> float:
+    """A budget that grows more slowly than the data, so that a whole fit grows no faster than it."""
+    return for_500 * speed(compute) * math.sqrt(max(count / 500, 1))

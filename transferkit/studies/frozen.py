@@ -1,0 +1,61 @@
+"""The best head over a frozen backbone, on all of the training data: its kind, regularisation and views."""
+
+from dataclasses import dataclass
+
+from transferkit.models.backbone import Backbone
+from transferkit.studies.effort import allowance
+from transferkit.studies.judge import Judge, Rows
+from transferkit.training.solver import REGULARIZATIONS, Solution, solve
+
+MOST_VIEWS = 24
+# Up to this many rows, trying another regularisation costs next to nothing.
+FEW_ROWS = 1_600
+
+
+@dataclass
+class Frozen:
+    solution: Solution
+    views: int
+    views_help: bool | None
+    """None if they were not tried."""
+
+
+def best_head(judge: Judge, backbone: Backbone, rows: Rows, start: float, kinds: list[str]) -> Frozen:
+    recipe, pictures = judge.recipe, judge.labelled.pictures
+    place = backbone.depth, backbone.pooling
+    given = None if recipe.regularization == "auto" else recipe.regularization
+
+    def best_kind(views: int, starts: dict[str, float], walk: bool) -> Solution:
+        (problem,) = judge.problems(backbone, [place], rows, views)
+        solutions = []
+        for kind in kinds:
+            solution = solve(problem, kind, given or (None if walk else starts[kind]), starts[kind])
+            starts[kind] = solution.regularization
+            for strength, held_out in solution.tried.items():
+                judge.record("head", backbone, place, rows, held_out, head=kind, views=views, regularization=strength)
+            solutions.append(solution)
+        return min(solutions, key=lambda solution: solution.held_out.loss)
+
+    def weaker(strength: float) -> float:
+        return max([each for each in REGULARIZATIONS if each < strength], default=strength)
+
+    starts = {kind: start if kind == "linear" else weaker(start) for kind in kinds}
+    if pictures.prepared and pictures.repeatable:
+        return Frozen(best_kind(0, starts, walk=True), 0, False)
+    if isinstance(recipe.views, int):
+        return Frozen(best_kind(recipe.views, starts, walk=True), recipe.views, None)
+    plain = best_kind(0, starts, walk=True)
+    count = len(rows.train)
+    affordable = allowance(judge.effort.views, count, judge.extractor.compute) / (count * max(backbone.cost(), 1))
+    views = int(min(MOST_VIEWS, judge.effort.most_rows // count - 1, affordable))
+    if not pictures.repeatable:
+        views = max(views, 2)  # A Dataset that draws at random is never reduced to one draw.
+    if views < 2 or recipe.views == "fresh":
+        return Frozen(plain, 0, None)
+    # Views regularise, so the penalty that suits them is a step weaker.
+    walk = count * (views + 1) <= FEW_ROWS or recipe.effort == "thorough"
+    warped = best_kind(views, {kind: weaker(strength) for kind, strength in starts.items()}, walk)
+    # Views helped wherever examples were few, which is just where held-out loss is noisiest: they must clearly hurt.
+    if pictures.repeatable and judge.beats(plain.held_out, warped.held_out, rows, margin=1):
+        return Frozen(plain, 0, False)
+    return Frozen(warped, views, True)

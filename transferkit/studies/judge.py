@@ -1,0 +1,94 @@
+"""Held-out scores of frozen backbones, and the record of all that was tried."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from transferkit.analysis.metrics import standard_error
+from transferkit.data.labelled import Labelled
+from transferkit.models.backbone import Backbone, Place
+from transferkit.recipe import Recipe
+from transferkit.studies.effort import EFFORTS, Effort
+from transferkit.training.features import Extractor, Views
+from transferkit.training.solver import HeldOut, Problem
+
+
+@dataclass(frozen=True)
+class Rows:
+    """What a head trains on, and what judges it. With no dev rows it is cross-validated."""
+
+    train: np.ndarray
+    dev: np.ndarray
+
+    @property
+    def judged(self) -> np.ndarray:
+        return self.dev if len(self.dev) else self.train
+
+    def __len__(self) -> int:
+        return len(self.train) + len(self.dev)
+
+
+@dataclass
+class Judge:
+    recipe: Recipe
+    labelled: Labelled
+    extractor: Extractor
+    trials: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def effort(self) -> Effort:
+        return EFFORTS[self.recipe.effort]
+
+    @property
+    def class_weights(self) -> np.ndarray:
+        return self.labelled.class_weights(self.recipe.class_weights)
+
+    def problems(self, backbone: Backbone, places: Sequence[Place], rows: Rows, views: int = 0) -> list[Problem]:
+        labelled = self.labelled
+        # A sample may hold only some of the classes.
+        classes, labels = np.unique(labelled.labels[rows.train], return_inverse=True)
+        renumbered = np.full(len(labelled.classes) + 1, -1)
+        renumbered[classes] = np.arange(len(classes))
+        weights, device = self.class_weights[classes], self.extractor.compute.solver_device
+        problems = [
+            Problem(features, labels, labelled.units[rows.train], weights, device)
+            for features in self.extractor.features(backbone, places, Views.of(rows.train, views))
+        ]
+        if len(rows.dev):
+            for problem, features in zip(
+                problems, self.extractor.features(backbone, places, Views.of(rows.dev)), strict=True
+            ):
+                problem.dev = features, renumbered[labelled.labels[rows.dev]]
+        return problems
+
+    def beats(self, challenger: HeldOut, holder: HeldOut, rows: Rows, margin: float) -> bool:
+        """Whether the challenger's loss is lower, example by example, by `margin` standard errors."""
+        both = challenger.checked & holder.checked
+        if not both.any():
+            return False
+        gains = holder.losses[both[holder.checked]] - challenger.losses[both[challenger.checked]]
+        units = self.labelled.units[rows.judged[both]]
+        # The spread between two or three speakers or writers says little, so there it is taken between examples.
+        units = units if len(np.unique(units)) >= 10 else np.arange(len(units))
+        return bool(gains.mean() > (margin and margin * standard_error(gains, units)))
+
+    def record(
+        self, stage: str, backbone: Backbone, place: Place, rows: Rows, held_out: HeldOut, **settings: Any
+    ) -> None:
+        if held_out.checked.any():
+            self.trials.append(
+                {
+                    "stage": stage,
+                    "backbone": backbone.name,
+                    "size": backbone.size,
+                    "depth": place[0],
+                    "pooling": place[1],
+                    **{"head": "linear", "views": 0, "tune_last": 1, **settings},
+                    "trained_on": len(rows.train),
+                    "judged_on": int(held_out.checked.sum()),
+                    "loss": round(held_out.loss, 5),
+                    "error": round(held_out.error, 5),
+                }
+            )

@@ -1,0 +1,189 @@
+"""Choosing the backbone, its input size, its depth and its pooling, on a sample, with a linear head."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from transferkit.data.examples import DEV, TRAIN
+from transferkit.errors import TransferkitError
+from transferkit.models.backbone import Backbone, Place
+from transferkit.models.loading import Origin
+from transferkit.studies.effort import speed
+from transferkit.studies.judge import Judge, Rows
+from transferkit.training.solver import USUAL_REGULARIZATION, HeldOut, solve
+
+# Early layers suit strokes and textures and late ones objects; the first third is never the best.
+DEPTH_SHARES = (0.37, 0.47, 0.55, 0.63, 0.75, 0.84, 1.0)
+WIDEST = 6_144
+SIZE_STEP = 32
+EXAMPLES_PER_CLASS = 6
+FEWEST_IN_HEAT = 120
+# In standard errors. The best of many noisy scores flatters, so a challenger has to lead by something.
+SIZE_MARGIN, RIVAL_MARGIN = 0.5, 1.0
+
+
+@dataclass
+class Choice:
+    backbone: Backbone
+    place: Place
+    regularization: float
+    held_out: HeldOut | None
+
+
+class Search:
+    def __init__(self, judge: Judge, origins: Sequence[Origin]) -> None:
+        self.judge, self.recipe, self.origins = judge, judge.recipe, list(origins)
+        self.pictures, self.side = judge.labelled.pictures, judge.labelled.typical_side
+        self.sample = self._sample(judge.effort.sample)
+        self.heat = self._sample(max(len(self.sample.train) // 4, FEWEST_IN_HEAT), within=self.sample)
+
+    def run(self) -> Choice:
+        origin, backbone = self._first_that_fits()
+        rivals = self.origins[self.origins.index(origin) + 1 :]
+        fixed = self._fixed_size(origin) is not None
+        if fixed and not rivals and len(places := self._places(backbone)) == 1:
+            return Choice(backbone, places[0], USUAL_REGULARIZATION, None)
+        best = self._best_place(backbone, self._places(backbone), self.sample, USUAL_REGULARIZATION)
+        if not fixed:
+            best = self._climb_sizes(origin, best)
+        for rival in rivals:
+            size = self._fixed_size(rival) or _rounded(rival, min(max(best.backbone.size, 64), self._largest(best)))
+            # A transformer sees too few patches in a thumbnail to be worth the look.
+            if size >= 6 * rival.architecture.patch and (backbone_ := self._load(rival, size)):
+                best = self._challenge(best, backbone_, self._places(backbone_), RIVAL_MARGIN) or best
+        return best
+
+    def _first_that_fits(self) -> tuple[Origin, Backbone]:
+        """With backbone "auto", settings that one cannot meet pass the turn to the next."""
+        failures = []
+        for origin in self.origins:
+            own, fixed = origin.architecture, self._fixed_size(origin)
+            start = _rounded(origin, max(32 if self.side <= 40 else 64, 6 * own.patch))
+            sizes = [min(start, own.size), _rounded(origin, 128), self.side, own.size]
+            for size in [fixed] if fixed else sizes:
+                try:
+                    return origin, self._ready(origin, size)
+                except TransferkitError as error:
+                    failure = error
+            failures.append(failure)
+        raise failures[0]
+
+    def _fixed_size(self, origin: Origin) -> int | None:
+        if self.recipe.size != "auto":
+            return self.recipe.size
+        if origin.ready:
+            return origin.ready.size
+        return self.side if self.pictures.prepared else None
+
+    def _load(self, origin: Origin, size: int) -> Backbone | None:
+        try:
+            return self._ready(origin, size)
+        except TransferkitError:
+            return None
+
+    def _ready(self, origin: Origin, size: int) -> Backbone:
+        """The backbone on the device, once it is known to allow the recipe's settings."""
+        backbone = origin.load(size)
+        self._places(backbone)
+        return backbone.to(self.judge.extractor.compute.device)
+
+    def _climb_sizes(self, origin: Origin, best: Choice) -> Choice:
+        """Double the size for as long as it pays; if the first doubling does not, try half."""
+        first = best
+        size = best.backbone.size
+        while (larger := _rounded(origin, min(2 * size, origin.architecture.size, self._largest(best)))) > size:
+            # A larger input moves the best depth later, but not far.
+            deepest = best.place[0] + math.ceil(best.backbone.depth / 4)
+            size, backbone = larger, self._load(origin, larger)
+            winner = backbone and self._challenge(best, backbone, self._places(backbone, deepest), SIZE_MARGIN)
+            best = winner or best
+            # Fine detail may show only at full size, with no hint of it on the way there.
+            if not winner and not (best.held_out and best.held_out.error > 0.2 and self.side > size):
+                break
+        smaller = _rounded(origin, first.backbone.size // 2)
+        if (
+            best is first
+            and smaller >= max(32, 4 * origin.architecture.patch)
+            and (backbone := self._load(origin, smaller))
+        ):
+            best = self._challenge(best, backbone, self._places(backbone, best.place[0]), 0) or best
+        return best
+
+    def _largest(self, best: Choice) -> int:
+        """The largest size that the effort affords. A backbone named by the user may reach its own."""
+        if self.recipe.backbone != "auto" and self.recipe.effort != "quick":
+            return best.backbone.architecture.size
+        few = max(1, 300 / len(self.judge.labelled.rows(TRAIN)))
+        budget = self.judge.effort.per_example * speed(self.judge.extractor.compute) * few
+        return int(best.backbone.size * math.sqrt(budget / max(best.backbone.cost(), 1))) // SIZE_STEP * SIZE_STEP
+
+    def _challenge(self, best: Choice, backbone: Backbone, places: list[Place], margin: float) -> Choice | None:
+        """A poor challenger is dropped after a heat on a part of the sample."""
+        assert best.held_out is not None
+        if 2 * len(self.heat) <= len(self.sample):
+            holder = self._best_place(best.backbone, [best.place], self.heat, best.regularization)
+            early = self._best_place(backbone, places, self.heat, best.regularization)
+            assert early.held_out is not None and holder.held_out is not None
+            if not self.judge.beats(early.held_out, holder.held_out, self.heat, 0):
+                return None
+        challenger = self._best_place(backbone, places, self.sample, best.regularization)
+        assert challenger.held_out is not None
+        return challenger if self.judge.beats(challenger.held_out, best.held_out, self.sample, margin) else None
+
+    def _best_place(self, backbone: Backbone, places: list[Place], rows: Rows, start: float) -> Choice:
+        """Rank the places at one regularisation, then give the leaders their own."""
+        given = None if self.recipe.regularization == "auto" else self.recipe.regularization
+        problems = dict(zip(places, self.judge.problems(backbone, places, rows), strict=True))
+        solutions = {place: solve(problem, "linear", given or start) for place, problem in problems.items()}
+
+        def ranked() -> list[Place]:
+            return sorted(places, key=lambda place: solutions[place].held_out.loss)
+
+        for place in () if given else ranked()[:3]:
+            solutions[place] = solve(problems[place], "linear", None, start)
+        for place, solution in solutions.items():
+            self.judge.record(
+                "search", backbone, place, rows, solution.held_out, regularization=solution.regularization
+            )
+        place = ranked()[0]
+        return Choice(backbone, place, solutions[place].regularization, solutions[place].held_out)
+
+    def _places(self, backbone: Backbone, deepest: float = math.inf) -> list[Place]:
+        """The places worth trying, deepest first, so that the usual one wins when nothing can be held out."""
+        depth, pooling, tune_last = self.recipe.depth, self.recipe.pooling, self.recipe.tune_last
+        if depth != "auto":
+            depths = [backbone.check_depth(depth)]
+        else:
+            depths = [round(share * backbone.depth) for share in DEPTH_SHARES]
+        fewest = backbone.check_tune_last(tune_last, max(depths)) - 1 if isinstance(tune_last, int) else 1
+        depths = [each for each in depths if each >= fewest]
+        depths = [each for each in depths if each <= deepest] or [min(depths)]
+        places = [place for place in backbone.places() if place[0] in depths and pooling in ("auto", place[1])]
+        if not places:
+            backbone.check_place((max(depths), "mean" if pooling == "auto" else pooling))
+        if pooling == "auto":
+            # A grid finer than the feature map is the same as a coarser one.
+            distinct = {
+                (at, name == "native", backbone.width_at((at, name))): (at, name) for at, name in reversed(places)
+            }
+            places = [place for place in places if place in distinct.values()]
+            places = [place for place in places if backbone.width_at(place) <= WIDEST] or places[:1]
+        return sorted(places, key=lambda place: -place[0])
+
+    def _sample(self, count: int, within: Rows | None = None) -> Rows:
+        labelled = self.judge.labelled
+        rows = within or Rows(labelled.rows(TRAIN), labelled.rows(DEV))
+        # Of very many classes, some are taken, since a few examples of each are needed to judge anything.
+        candidates = np.unique(labelled.labels[rows.judged])
+        if len(rows.train) > count and len(candidates) * EXAMPLES_PER_CLASS > max(count, 300):
+            generator = np.random.default_rng(self.recipe.seed)
+            classes = generator.permutation(candidates[candidates >= 0])[: max(count, 300) // EXAMPLES_PER_CLASS]
+            rows = Rows(*(part[np.isin(labelled.labels[part], classes)] for part in (rows.train, rows.dev)))
+        return Rows(labelled.sample(rows.train, count), labelled.sample(rows.dev, count))
+
+
+def _rounded(origin: Origin, size: int) -> int:
+    patch = origin.architecture.patch
+    return max(size // patch, 1) * patch

@@ -1,0 +1,140 @@
+"""CSV, TSV and Parquet tables, as people and spreadsheets save them."""
+
+import csv
+import io
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any, TextIO
+
+from transferkit.errors import TransferkitError, first_line, some
+from transferkit.files import read_text, replacing
+
+SUFFIXES = (".csv", ".tsv", ".txt", ".parquet")
+MOST_BYTES = 2_000_000_000
+MOST_ROWS_ABOVE_HEADER = 50
+
+Columns = Mapping[str, Sequence[Any]]
+
+# What a spreadsheet would run, behind any number of our own escapes. A lone sign or a signed number is not run.
+_FORMULA = re.compile(r"'*(?:\s*[=@].|[\t\r]|\s*[+-](?!(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?\Z).)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: dict[str, list[Any]]
+    lines: Sequence[int]
+    """Where each row stands in the file, for messages."""
+
+
+def escape(text: str) -> str:
+    return "'" + text if _FORMULA.match(text) else text
+
+
+def unescape(text: str) -> str:
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
+
+
+def column_key(name: str) -> str:
+    """Headers match whatever their case and spacing."""
+    return re.sub(r"[\s_-]+", "_", name.strip().lower())
+
+
+def read_table(path: Path, anchors: Collection[str]) -> Table:
+    """Read a table whose header is the first row that holds one of the column keys in `anchors`."""
+    if path.suffix.lower() == ".parquet":
+        return _read_parquet(path)
+    text = read_text(path, MOST_BYTES)
+    try:
+        separator, header_line, header = _find_header(text, anchors, path)
+        rows = [(line, row) for line, row in _rows(text, separator, strict=True) if line > header_line]
+    except csv.Error as error:
+        raise TransferkitError(f"{path} cannot be read as a table: {error}. Look for an unpaired quote.") from None
+    keys = [column_key(name) for name in header if name]
+    if len(set(keys)) < len(keys):
+        raise TransferkitError(f"{path} has two columns called {max(keys, key=keys.count)!r}. Rename one.")
+    for line, row in rows:
+        if any(cell.strip() for cell in row[len(header) :]):
+            raise TransferkitError(
+                f"{path}, line {line}, has {len(row)} cells under {len(header)} headings. "
+                f"Put quotes around any cell that holds {separator!r}."
+            )
+    columns = {}
+    for position, name in enumerate(header):
+        cells = [unescape(row[position]) if position < len(row) else "" for _, row in rows]
+        if name or any(cells):
+            columns[name or f"column_{position + 1}"] = cells
+    return Table(columns, [line for line, _ in rows])
+
+
+def _rows(text: str, separator: str, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=strict)
+    return ((reader.line_num, row) for row in reader if any(cell.strip() for cell in row))
+
+
+def _find_header(text: str, anchors: Collection[str], path: Path) -> tuple[str, int, list[str]]:
+    opening = text[:100_000]
+    found = [
+        (separator, line, [unescape(cell.strip()) for cell in row])
+        for separator in ",;\t|"
+        for line, row in islice(_rows(opening, separator), MOST_ROWS_ABOVE_HEADER)
+        if any(column_key(cell) in anchors for cell in row)
+    ]
+    if not found:
+        raise TransferkitError(
+            f"{path} has no column called {next(iter(anchors))!r}; it starts with [{some(opening.splitlines()[:1])}]. "
+            "Give it a header row such as `path,label`."
+        )
+    # A title above the table may be one such word, so a row with several headings comes first.
+    return min(found, key=lambda header: (sum(map(bool, header[2])) < 2, header[1], -len(header[2])))
+
+
+def _read_parquet(path: Path) -> Table:
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        with path.open("rb") as file:
+            table = pyarrow.parquet.ParquetFile(file).read()
+    except pyarrow.ArrowException as error:
+        raise TransferkitError(f"{path} cannot be read as Parquet: {first_line(error)}.") from None
+    return Table(table.to_pydict(), range(1, table.num_rows + 1))
+
+
+def write_csv(file: TextIO, parts: Iterable[Columns], separator: str = ",") -> None:
+    writer = csv.writer(file, delimiter=separator, lineterminator="\n")
+    for position, columns in enumerate(parts):
+        if position == 0:
+            writer.writerow(map(escape, columns))
+        for row in zip(*columns.values(), strict=True):
+            writer.writerow(escape(cell) if isinstance(cell, str) else cell for cell in row)
+
+
+def write_table(path: Path, parts: Iterable[Columns]) -> None:
+    """Write the parts one after another, in the format that the name asks for."""
+    with replacing(path) as temporary:
+        if path.suffix.lower() == ".parquet":
+            _write_parquet(temporary, parts)
+        else:
+            with temporary.open("w", newline="", encoding="utf-8") as file:
+                write_csv(file, parts, "\t" if path.suffix.lower() == ".tsv" else ",")
+
+
+def _write_parquet(path: Path, parts: Iterable[Columns]) -> None:
+    import pyarrow
+    import pyarrow.parquet
+
+    with path.open("wb") as file, ExitStack() as stack:
+        writer = None
+        for columns in parts:
+            table = pyarrow.table(dict(columns))
+            if writer is None:
+                # A column that is empty in the first part, as that of errors usually is, holds text.
+                fields = [
+                    (each.name, pyarrow.string() if each.type == pyarrow.null() else each.type) for each in table.schema
+                ]
+                writer = stack.enter_context(pyarrow.parquet.ParquetWriter(file, pyarrow.schema(fields)))
+            writer.write_table(table.cast(writer.schema))

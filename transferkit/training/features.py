@@ -1,0 +1,142 @@
+"""Running frozen layers over examples and their warped views, once."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import xxhash
+
+from transferkit.data import augmentation
+from transferkit.data.pictures import Pictures
+from transferkit.models.backbone import Backbone, Place
+from transferkit.models.cutting import Cut
+from transferkit.models.devices import Compute
+from transferkit.models.head import Head
+from transferkit.progress import track
+from transferkit.training import cache
+from transferkit.training.cache import Rows
+
+# Raise this when decoding, warping or pooling changes what a picture's features are.
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Views:
+    """Pairs of a row and a view of it. View 0 is the picture itself, and each other number is one fixed warp."""
+
+    rows: np.ndarray
+    numbers: np.ndarray
+
+    @classmethod
+    def of(cls, rows: np.ndarray, extra: int = 0) -> "Views":
+        """All the plain pictures, then all the first warps, and so on."""
+        return cls(np.tile(rows, extra + 1), np.arange(extra + 1).repeat(len(rows)))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, positions: np.ndarray | slice) -> "Views":
+        return Views(self.rows[positions], self.numbers[positions])
+
+
+@dataclass(frozen=True)
+class Extractor:
+    pictures: Pictures
+    compute: Compute
+    seed: int
+
+    def images(self, backbone: Backbone, views: Views, pixels: np.ndarray | None = None) -> torch.Tensor:
+        """A batch as the backbone takes it, on the backbone's device."""
+        pixels = self.pictures.load(views.rows.tolist(), backbone.size) if pixels is None else pixels
+        batch = torch.from_numpy(pixels).to(backbone.mean.device)
+        # A Dataset that draws at random is its own augmentation, and a user's tensors are used as they come.
+        if self.pictures.prepared:
+            return batch
+        if self.pictures.repeatable and len(warped := np.flatnonzero(views.numbers)):
+            batch = batch.float()
+            batch[warped] = augmentation.warp(batch[warped], self._identities(views[warped], self.pictures.keys))
+        return backbone.normalize(batch)
+
+    def features(self, backbone: Backbone, places: Sequence[Place], views: Views) -> list[Rows]:
+        """The pooled features at each place."""
+
+        def work(images: torch.Tensor) -> list[torch.Tensor]:
+            return [features.to(self.compute.dtype) for features in backbone.features(images, places)]
+
+        fingerprints = backbone.fingerprints()
+        names = [f"{fingerprints[depth]} {pooling}" for depth, pooling in places]
+        stored = self._stored(backbone, names, views, work)
+        return stored or [_Recomputed(self, backbone, views, work, position) for position in range(len(places))]
+
+    def logits(self, backbone: Backbone, head: Head, rows: np.ndarray) -> torch.Tensor:
+        if not len(rows):
+            return torch.empty(0, len(head.bias))
+        (features,) = self.features(backbone, [(backbone.depth, backbone.pooling)], Views.of(rows))
+        with torch.no_grad():
+            return torch.cat(
+                [head(features[part].to(head.bias.device)).cpu() for part in torch.arange(len(rows)).split(2_048)]
+            )
+
+    def trunk_outputs(self, cut: Cut, views: Views) -> list[Rows] | None:
+        """What crosses the cut, or None if that is too large to keep."""
+        backbone = cut.backbone
+        if cut.after_pooling:
+            return self.features(backbone, [(backbone.depth, backbone.pooling)], views)
+        fingerprint = backbone.fingerprints()[cut.frozen]
+        return self._stored(backbone, [f"{fingerprint} cut {at}" for at in range(cut.count)], views, cut.trunk)
+
+    def run(
+        self, backbone: Backbone, views: Views, work: Callable[[torch.Tensor], list[torch.Tensor]]
+    ) -> Iterator[list[torch.Tensor]]:
+        """Apply `work` to batch after batch, in eval mode, with no cache."""
+        length = self.compute.batch_size(backbone.size)
+        parts = [views[start : start + length] for start in range(0, len(views), length)]
+        loaded = self.pictures.ahead(lambda part: self.pictures.load(part.rows.tolist(), backbone.size), parts)
+        with track(f"{backbone.name} at {backbone.size} px", len(views)) as advance:
+            for part, pixels in zip(parts, loaded, strict=True):
+                with backbone.evaluating(), self.compute.autocast():
+                    results = work(self.images(backbone, part, pixels))
+                advance(len(part))
+                yield results
+
+    def _stored(
+        self, backbone: Backbone, names: list[str], views: Views, work: Callable[[torch.Tensor], list[torch.Tensor]]
+    ) -> list[Rows] | None:
+        context = f"{VERSION} {self.compute.device.type} {self.compute.precision} {augmentation.STRENGTHS}"
+        names = [xxhash.xxh3_128_hexdigest(f"{context} {name}".encode()) for name in names]
+        contents = {row: self.pictures.content(row, backbone.size) for row in np.unique(views.rows).tolist()}
+        keys = np.frombuffer(
+            bytearray().join(each.to_bytes(16) for each in self._identities(views, contents)), np.uint8
+        )
+        return cache.fetch(
+            names,
+            keys.reshape(-1, 16),
+            lambda missing: self.run(backbone, views[missing], work),
+            on_disk=self.pictures.repeatable,
+        )
+
+    def _identities(self, views: Views, contents: Sequence[str] | Mapping[int, str]) -> list[int]:
+        """A number for each view that depends on its pixels, not on its name or place."""
+        return [
+            xxhash.xxh3_128_intdigest(f"{contents[row]} {number} {self.seed if number else 0}".encode())
+            for row, number in zip(views.rows.tolist(), views.numbers.tolist(), strict=True)
+        ]
+
+
+@dataclass(frozen=True)
+class _Recomputed:
+    """Features too large for the cache, made again whenever they are read."""
+
+    extractor: Extractor
+    backbone: Backbone
+    views: Views
+    work: Callable[[torch.Tensor], list[torch.Tensor]]
+    position: int
+
+    def __len__(self) -> int:
+        return len(self.views)
+
+    def __getitem__(self, positions: torch.Tensor) -> torch.Tensor:
+        batches = self.extractor.run(self.backbone, self.views[positions.numpy()], self.work)
+        return torch.cat([batch[self.position] for batch in batches])

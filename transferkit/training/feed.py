@@ -1,0 +1,98 @@
+"""Batches for gradient steps: images, or what the frozen trunk made of them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Sampler
+
+from transferkit.errors import note
+from transferkit.models.backbone import Backbone
+from transferkit.models.cutting import Cut
+from transferkit.training.cache import Rows
+from transferkit.training.features import Extractor, Views
+
+
+@dataclass
+class TrunkOutput:
+    """Stands in for a batch of images whose frozen layers have already run."""
+
+    tensors: list[torch.Tensor]
+
+    def __len__(self) -> int:
+        return len(self.tensors[0])
+
+
+@dataclass
+class Feed:
+    extractor: Extractor
+    backbone: Backbone
+    cut: Cut | None
+    """Where to cache; None gives images."""
+    rows: np.ndarray
+    labels: np.ndarray
+    views: int | str = 0
+
+    @cached_property
+    def stored(self) -> list[Rows] | None:
+        if self.cut is None or not isinstance(self.views, int) or not self.extractor.pictures.repeatable:
+            return None
+        stored = self.extractor.trunk_outputs(self.cut, Views.of(self.rows, self.views))
+        if stored is None:
+            note("The trunk's output is too large for the cache, so it runs every epoch. Raise TRANSFERKIT_CACHE_GB.")
+        return stored
+
+    def batch(self, tickets: list[int]) -> tuple[torch.Tensor | TrunkOutput, torch.Tensor]:
+        """A ticket is a position among the rows, plus the number of rows for each epoch gone by."""
+        epochs, positions = np.divmod(tickets, len(self.rows))
+        numbers = (epochs + positions) % (self.views + 1) if isinstance(self.views, int) else epochs + 1
+        return self.inputs(positions, numbers), torch.from_numpy(self.labels[positions])
+
+    def inputs(self, positions: np.ndarray, numbers: np.ndarray) -> torch.Tensor | TrunkOutput:
+        if self.stored is None:
+            return self.extractor.images(self.backbone, Views(self.rows[positions], numbers))
+        return TrunkOutput([rows[torch.from_numpy(numbers * len(self.rows) + positions)] for rows in self.stored])
+
+    def loader(self, batch_size: int, training: bool) -> DataLoader[Any]:
+        count = len(self.rows)
+        return DataLoader(
+            _Tickets(count),  # type: ignore[arg-type]
+            batch_size,
+            sampler=_Shuffled(count, self.extractor.seed) if training else None,
+            collate_fn=self.batch,
+            # A last step on a handful of examples would upset BatchNorm. Others are left over in the next epoch.
+            drop_last=training and count > batch_size and count % batch_size < batch_size / 4,
+            generator=torch.Generator(),  # Else making an iterator would advance the global random numbers.
+        )
+
+
+@dataclass
+class _Tickets:
+    count: int
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, ticket: int) -> int:
+        return ticket
+
+
+class _Shuffled(Sampler[int]):
+    """An order that depends only on the seed and the epoch."""
+
+    def __init__(self, count: int, seed: int) -> None:
+        self.count, self.seed, self.epoch = count, seed, 0
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __iter__(self) -> Iterator[int]:
+        # A hand-written loop does not call set_epoch, and still needs a new order each time.
+        epoch, self.epoch = self.epoch, self.epoch + 1
+        yield from (np.random.default_rng([self.seed, epoch]).permutation(self.count) + epoch * self.count).tolist()

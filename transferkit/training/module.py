@@ -1,0 +1,314 @@
+"""The one LightningModule through which all gradient steps go."""
+
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, Self
+
+import lightning
+import numpy as np
+import torch
+from torch import nn
+from torch.nn import functional
+
+from transferkit.data.labelled import named_weights
+from transferkit.data.memory import unpack
+from transferkit.errors import TransferkitError, note, some
+from transferkit.models import loading
+from transferkit.models.backbone import Backbone
+from transferkit.models.cutting import Cut, UncuttableError
+from transferkit.models.devices import Compute
+from transferkit.models.head import Head
+from transferkit.recipe import Recipe
+from transferkit.targets import Classes, as_targets, describe, only
+from transferkit.training import solver
+from transferkit.training.feed import Feed, TrunkOutput
+
+LABEL_SMOOTHING = 0.1
+WARM_UP_SHARE = 0.15
+SETTINGS = {
+    "tune_last",
+    "learning_rate",
+    "layer_decay",
+    "weight_decay",
+    "class_weights",
+    "unfreeze_every",
+    "regularization",
+    "precision",
+}
+"""Those of a recipe's settings that the model takes."""
+_USUAL = Recipe()
+
+
+class TransferModel(lightning.LightningModule):
+    """A copy of `backbone` under a new head, of which the last `tune_last` layers train, the head included.
+
+    With a `tk.DataModule`, the frozen layers run once and the head is solved before the first step. Any other
+    DataLoader is used as it comes. The keywords mean what they do in a `tk.Recipe`.
+    """
+
+    class_weights: torch.Tensor
+    head_is_trained: torch.Tensor
+    epochs_trained: torch.Tensor
+
+    def __init__(
+        self,
+        backbone: Any,
+        targets: int | Sequence[str] | Mapping[str, Any],
+        tune_last: int | str = 1,
+        *,
+        learning_rate: float = _USUAL.learning_rate,
+        layer_decay: float = _USUAL.layer_decay,
+        weight_decay: float = _USUAL.weight_decay,
+        class_weights: str | Mapping[str, float] | Sequence[float] | None = None,
+        unfreeze_every: int = _USUAL.unfreeze_every,
+        regularization: float | str = "auto",
+        precision: str = "auto",
+        solve_head: bool = True,
+    ) -> None:
+        super().__init__()
+        self.backbone = loading.rebuild(backbone) if isinstance(backbone, Mapping) else loading.backbone(backbone)
+        self.targets, self.tune_last = as_targets(targets), self.backbone.check_tune_last(tune_last)
+        classes = only(self.targets)
+        if not isinstance(class_weights, str | Mapping | None):
+            if len(class_weights) != len(classes):
+                raise TransferkitError(f"class_weights has {len(class_weights)} numbers for {len(classes)} classes.")
+            class_weights = {name: float(weight) for name, weight in zip(classes.names, class_weights, strict=True)}
+        self.settings = Recipe(
+            tune_last=self.tune_last,
+            learning_rate=learning_rate,
+            layer_decay=layer_decay,
+            weight_decay=weight_decay,
+            class_weights=class_weights or "none",
+            unfreeze_every=unfreeze_every,
+            regularization=regularization,
+            precision=precision,
+        )
+        self.solve_head = solve_head
+        self.head = Head.untrained(self.backbone.width, len(classes))
+        self.register_buffer("class_weights", torch.ones(len(classes)))
+        self.register_buffer("head_is_trained", torch.tensor(False))
+        self.register_buffer("epochs_trained", torch.tensor(0))
+        # Plain data only, so that checkpoints load with weights_only and `load_from_checkpoint` needs no arguments.
+        self.save_hyperparameters(
+            {
+                "backbone": self.backbone.describe(),
+                "targets": describe(self.targets),
+                "solve_head": solve_head,
+                **self.settings.model_dump(include=SETTINGS),
+            }
+        )
+        self.frozen = self.backbone.depth + 1 - self.tune_last
+        """How many of the backbone's layers never train."""
+        self.cut: Cut | None = None
+        self._unfreeze(self.frozen)
+        if self.backbone.obstacle and 0 < self.frozen < self.backbone.depth:
+            self._note_uncached(self.backbone.obstacle)
+
+    def forward(self, inputs: torch.Tensor | TrunkOutput) -> torch.Tensor:
+        """Logits for a batch of normalised images."""
+        return self.head(self.features(inputs))
+
+    def features(self, inputs: torch.Tensor | TrunkOutput) -> torch.Tensor:
+        if isinstance(inputs, TrunkOutput):
+            assert self.cut is not None
+            return self.cut.tail([tensor.to(self.device) for tensor in inputs.tensors])
+        return self.backbone(inputs)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.backbone.set_training_from(self._frozen_now, mode)
+        return self
+
+    @property
+    def compute(self) -> Compute:
+        return Compute.choose(self.device, self.settings.precision)
+
+    def find_cut(self, example: torch.Tensor) -> Cut | None:
+        """The cut at which batches like `example` can be cached, if there is one."""
+        try:
+            self.cut = Cut(self.backbone, self.frozen, example) if self.frozen else None
+        except UncuttableError as error:
+            self._note_uncached(str(error))
+        return self.cut
+
+    def adopt(self, classes: Classes) -> Classes:
+        """The classes by which to number these data's labels. A model given only a count takes their names."""
+        own = only(self.targets)
+        if set(classes.names) <= set(own.names):
+            return own
+        if own != only(as_targets(len(classes))):
+            raise TransferkitError(
+                f"The data has {len(classes)} classes ({some(classes.names)}), and the model {len(own)} "
+                f"({some(own.names)}). Build the model with data.targets."
+            )
+        self.name_classes(classes)
+        return classes
+
+    def name_classes(self, classes: Classes) -> None:
+        own, self.targets = only(self.targets), dict.fromkeys(self.targets, classes)
+        self.hparams["targets"] = describe(self.targets)
+        if isinstance(weights := self.settings.class_weights, dict):
+            renamed = dict(zip(own.names, classes.names, strict=True))
+            self.hparams["class_weights"] = {renamed.get(name, name): weight for name, weight in weights.items()}
+            self.settings = self.settings.replace(class_weights=self.hparams["class_weights"])
+
+    def start_from(self, head: Head) -> None:
+        self.head.load_state_dict(head.state_dict())
+        self.head_is_trained.fill_(True)
+
+    def setup(self, stage: str) -> None:
+        # Both are as designed: frozen layers stay in eval mode, and decoding uses threads.
+        warnings.filterwarnings("ignore", r"Found \d+ module\(s\) in eval mode")
+        if hasattr(self._data, "feed"):
+            warnings.filterwarnings("ignore", ".*does not have many workers")
+
+    def on_fit_start(self) -> None:
+        data = self._data
+        feed: Feed | None = data.feed("train") if hasattr(data, "feed") else None
+        weights = named_weights(self.settings.class_weights, only(self.targets))
+        if self.settings.class_weights == "balanced":
+            weights = 1 / np.maximum(np.bincount(feed.labels if feed else self._labels(), minlength=len(weights)), 1)
+        weights /= weights[feed.labels].mean() if feed else weights.mean()
+        self.class_weights.copy_(torch.from_numpy(weights))
+        if feed and self.solve_head and not self.head_is_trained:
+            self._solve(feed, data.labelled.units[feed.rows], weights)
+        self.head_is_trained.fill_(True)
+
+    def on_train_start(self) -> None:
+        # A resume in mid-epoch comes here without starting an epoch.
+        self.on_train_epoch_start()
+
+    def on_train_epoch_start(self) -> None:
+        self.epochs_trained.fill_(self.current_epoch + 1)
+        every = self.settings.unfreeze_every
+        self._unfreeze(max(self.frozen, self.backbone.depth - self.current_epoch // every) if every else self.frozen)
+
+    def training_step(self, batch: Any, batch_index: int) -> torch.Tensor:
+        inputs, labels = self._unpack(batch)
+        if len(labels) == 1:
+            # BatchNorm cannot take statistics from one example.
+            for module in self.backbone.modules():
+                if isinstance(module, nn.modules.batchnorm._BatchNorm):
+                    module.eval()
+        logits = self._mixed(inputs)
+        if len(labels) == 1:
+            self.train()
+        smoothing = LABEL_SMOOTHING if self.tune_last > 1 else 0.0
+        losses = functional.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
+        loss = (losses * self.class_weights[labels]).mean()
+        if not loss.isfinite():
+            raise TransferkitError(
+                f"The loss became NaN or infinite at step {self.global_step}, so training stopped. "
+                f"Lower learning_rate from {self.settings.learning_rate:g}, or look for NaN in the inputs."
+            )
+        self.log("train_loss", loss, on_step=False, on_epoch=True, prog_bar=True, batch_size=len(labels))
+        return loss
+
+    def validation_step(self, batch: Any, batch_index: int, dataloader_idx: int = 0) -> None:
+        self._score(batch, "val")
+
+    def test_step(self, batch: Any, batch_index: int, dataloader_idx: int = 0) -> None:
+        self._score(batch, "test")
+
+    def predict_step(self, batch: Any, batch_index: int = 0, dataloader_idx: int = 0) -> torch.Tensor:
+        """Logits."""
+        return self._mixed(unpack(batch)[0])
+
+    def configure_optimizers(self) -> Any:
+        rate, groups = self.settings.learning_rate, []
+        layers = [self.backbone.parameters_of(layer) for layer in self.backbone.layers[self.frozen :]]
+        rates = [
+            rate * _gentleness(self.backbone) * self.settings.layer_decay**below for below in range(len(layers), 0, -1)
+        ]
+        for parameters, own_rate in zip([*layers, list(self.head.parameters())], [*rates, rate], strict=True):
+            # Norms and biases are not decayed.
+            for is_matrix, decay in ((True, self.settings.weight_decay), (False, 0.0)):
+                if chosen := [parameter for parameter in parameters if (parameter.ndim > 1) == is_matrix]:
+                    groups.append({"params": chosen, "lr": own_rate, "weight_decay": decay})
+        trainer = self._trainer
+        # Lightning refuses to clip the gradients of a fused optimiser under its own mixed precision.
+        fused = not (trainer and trainer.gradient_clip_val) and self.dtype == torch.float32
+        optimizer = torch.optim.AdamW(groups, fused=fused)
+        steps = trainer.estimated_stepping_batches if trainer else -1
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, partial(_warm_up_and_cool_down, steps))
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    @property
+    def _data(self) -> Any:
+        return getattr(self.trainer, "datamodule", None)
+
+    def _unfreeze(self, frozen: int) -> None:
+        self._frozen_now = frozen
+        for number, layer in enumerate(self.backbone.layers):
+            for parameter in self.backbone.parameters_of(layer):
+                parameter.requires_grad_(number >= frozen)
+        self.train()
+
+    def _note_uncached(self, cause: str) -> None:
+        note(f"{self.backbone.name} cannot be cut into trunk and tail ({cause}), so it trains uncached, more slowly.")
+
+    def _mixed(self, inputs: torch.Tensor | TrunkOutput) -> torch.Tensor:
+        if torch.is_autocast_enabled(self.device.type):  # The Trainer's own mixed precision.
+            return self(inputs)
+        with self.compute.autocast():
+            return self(inputs)
+
+    def _unpack(self, batch: Any) -> tuple[Any, torch.Tensor]:
+        inputs, labels = unpack(batch)
+        if not isinstance(labels, torch.Tensor) or labels.numel() != len(inputs):
+            raise TransferkitError("A batch must hold images and one class number each: (images, labels), or a dict.")
+        count = len(self.class_weights)
+        if not isinstance(inputs, TrunkOutput) and labels.max() >= count:
+            raise TransferkitError(
+                f"A batch has the label {labels.max()}, but the model's classes are 0 to {count - 1}."
+            )
+        return inputs, labels.long().reshape(-1)
+
+    def _score(self, batch: Any, stage: str) -> None:
+        inputs, labels = self._unpack(batch)
+        logits = self._mixed(inputs)
+        # A class that training lacks is numbered -1: always a mistake, and no part of the loss.
+        loss = functional.cross_entropy(logits, labels, ignore_index=-1, reduction="sum") / len(labels)
+        scores = {f"{stage}_loss": loss, f"{stage}_accuracy": (logits.argmax(1) == labels).float().mean()}
+        self.log_dict(scores, prog_bar=True, batch_size=len(labels), sync_dist=True)
+
+    def _labels(self) -> np.ndarray:
+        """The labels that a user's own DataLoader gives."""
+        if self.trainer.train_dataloader is None:
+            self.trainer.fit_loop.setup_data()
+        loader: Any = self.trainer.train_dataloader
+        return np.concatenate([self._unpack(batch)[1].cpu().numpy() for batch in loader])
+
+    def _solve(self, feed: Feed, units: np.ndarray, weights: np.ndarray) -> None:
+        features: Any
+        positions = np.arange(len(feed.rows))
+        if feed.stored and self.tune_last == 1:
+            (features,) = feed.stored
+        else:
+            # Steps will move the features, so a head solved on a sample is start enough.
+            positions = self._data.labelled.sample_positions(feed.rows, solver.MOST_EXACT_ROWS // 2)
+            parts = np.array_split(positions, math.ceil(len(positions) / self.compute.batch_size(self.backbone.size)))
+            with self.backbone.evaluating(), self.compute.autocast():
+                features = torch.cat([self.features(feed.inputs(part, part * 0)) for part in parts])
+        problem = solver.Problem(
+            features, feed.labels[positions], units[positions], weights, self.compute.solver_device
+        )
+        strength = self.settings.regularization
+        self.start_from(solver.solve(problem, "linear", None if strength == "auto" else strength).head)
+
+
+def _gentleness(backbone: Backbone) -> float:
+    """BatchNorm makes a network tolerant of large steps, and attention makes it fragile."""
+    kinds = {type(module).__name__ for module in backbone.modules()}
+    if any("Attention" in kind for kind in kinds):
+        return 0.1
+    return 1.0 if any("BatchNorm" in kind for kind in kinds) or backbone.architecture.library == "module" else 0.5
+
+
+def _warm_up_and_cool_down(steps: float, step: int) -> float:
+    if not 0 < steps < math.inf:
+        return 1.0
+    warm_up = min(steps * WARM_UP_SHARE, 500)
+    return min((step + 1) / warm_up, (1 + math.cos(math.pi * min(step / steps, 1))) / 2)
