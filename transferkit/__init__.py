@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from transferkit.api.weights import fetch as fetch
     from transferkit.errors import DataWarning as DataWarning
     from transferkit.errors import TransferkitError as TransferkitError
-    from transferkit.models.loading import backbone as backbone
     from transferkit.models.backbone import Backbone as Backbone
+    from transferkit.models.loading import backbone as backbone
     from transferkit.predictions import Predictions as Predictions
     from transferkit.recipe import Recipe as Recipe
     from transferkit.training.datamodule import DataModule as DataModule

@@ -168,10 +168,11 @@ def cache(action: str, clear: bool, as_json: bool) -> None:
 
 
 def main() -> None:
-    from transferkit.api.startup import fewer_collections
+    from transferkit.api.startup import fewer_collections, keep_freed_memory
 
+    keep_freed_memory()
     usual = warnings.formatwarning
-    warnings.formatwarning = lambda message, category, *place, **line: (  # type: ignore[assignment]
+    warnings.formatwarning = lambda message, category, *place, **line: (
         f"Note: {message}\n" if category is DataWarning else usual(message, category, *place, **line)
     )
     # Leaving by an exception removes half-written files.

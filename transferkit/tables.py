@@ -17,7 +17,7 @@ SUFFIXES = (".csv", ".tsv", ".txt", ".parquet")
 MOST_BYTES = 2_000_000_000
 MOST_ROWS_ABOVE_HEADER = 50
 
-Columns = Mapping[str, Sequence[Any]]
+Columns = Mapping[str, Any]
 
 # What a spreadsheet would run, behind any number of our own escapes. A lone sign or a signed number is not run.
 _FORMULA = re.compile(r"'*(?:\s*[=@].|[\t\r]|\s*[+-](?!(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?\Z).)", re.DOTALL)

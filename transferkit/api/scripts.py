@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from transferkit import store
 from transferkit.api import saving
 from transferkit.api.run import Run
@@ -50,10 +52,8 @@ def save_run(
         raise TransferkitError("A tk.DataModule has its own dev split. Leave dev out.")
     labelled, classes = data.labelled, model.adopt(data.labelled.classes)
     compute = Compute.choose(device, model.settings.precision)
-    backbone, head = (
-        copy.deepcopy(part).float().eval().requires_grad_(False).to(compute.device)
-        for part in (model.backbone, model.head)
-    )
+    backbone = copy.deepcopy(model.backbone).to(compute.device, torch.float32)
+    head = copy.deepcopy(model.head).to(compute.device, torch.float32)
     extractor = Extractor(labelled.pictures, compute, data.settings.seed)
     scored = None
     if len(rows := labelled.rows(DEV)):

@@ -1,6 +1,8 @@
 """Getting to work sooner."""
 
+import ctypes
 import gc
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -14,3 +16,14 @@ def fewer_collections() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*thresholds)
+
+
+def keep_freed_memory() -> None:
+    """glibc hands each layer's activations back to the kernel and faults them in again, a seventh of a pass's time.
+
+    The setting lasts for the whole process, so it is for the command line and not for a user's program.
+    """
+    if platform.system() == "Linux" and hasattr(library := ctypes.CDLL(None), "mallopt"):
+        trim_threshold, mapping_threshold = -1, -3
+        library.mallopt(trim_threshold, 2**28)
+        library.mallopt(mapping_threshold, 2**25)

@@ -121,7 +121,7 @@ class Labelled:
 
     def _handle_copies(self) -> None:
         copies: dict[str, list[int]] = defaultdict(list)
-        for row in np.flatnonzero(self.splits != LEFT_OUT):
+        for row in np.flatnonzero(self.splits != LEFT_OUT).tolist():
             copies[self.pictures.keys[row]].append(row)
         repeated, conflicting, leaked = [], [], []
         for rows in (rows for rows in copies.values() if len(rows) > 1):

@@ -77,7 +77,7 @@ class Predictor:
                 for start in range(0, len(readable), batch_size):
                     positions = readable[start : start + batch_size]
                     images = torch.from_numpy(stack([loaded[position] for position in positions]))
-                    with torch.no_grad(), self.compute.autocast():
+                    with self.compute.frozen():
                         features[positions] = self.backbone(images.to(self.compute.device))
                     advance(len(positions))
                 advance(len(span) - len(readable))
@@ -88,6 +88,7 @@ class Predictor:
     ) -> Iterator[Predictions]:
         names = metadata_names(examples)
         for part in self.parts(examples, pictures):
-            scores = self.head(part.features).softmax(1).cpu().numpy()
+            with torch.no_grad():
+                scores = self.head(part.features).softmax(1).cpu().numpy()
             ids = [example.id for example in part.examples]
             yield Predictions(ids, self.classes, scores, part.errors, columns_of(part.examples, names), top_k)

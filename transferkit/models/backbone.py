@@ -31,8 +31,9 @@ class Backbone(nn.Module):
     def __init__(self, network: nn.Module, architecture: Architecture, size: int) -> None:
         super().__init__()
         self.architecture, self.size = architecture, size
-        self.register_buffer("mean", torch.tensor(architecture.mean).view(-1, 1, 1), persistent=False)
-        self.register_buffer("std", torch.tensor(architecture.std).view(-1, 1, 1), persistent=False)
+        device = next(network.parameters(), torch.empty(0)).device
+        for name, values in (("mean", architecture.mean), ("std", architecture.std)):
+            self.register_buffer(name, torch.tensor(values, device=device).view(-1, 1, 1), persistent=False)
         self.body = network.eval().requires_grad_(False)
         try:
             self.layers, output = find_layers(network, self.probe(1))
@@ -142,7 +143,8 @@ class Backbone(nn.Module):
             return self.depth
         if not isinstance(depth, int) or not 1 <= depth <= self.depth:
             raise TransferkitError(
-                f'depth={depth!r}, but {self.name} has {self.depth} layers below its head. Use 1 to {self.depth} or "all".'
+                f"depth={depth!r}, but {self.name} has {self.depth} layers below its head. "
+                f'Use 1 to {self.depth} or "all".'
             )
         return depth
 
@@ -153,7 +155,8 @@ class Backbone(nn.Module):
             raise TransferkitError(f'{self.name} cannot be cut: {self.obstacle}. Use depth="all", pooling="native".')
         options = ", ".join(pooling for depth, pooling in self.places() if depth == place[0])
         raise TransferkitError(
-            f"pooling={place[1]!r} is not available after layer {place[0]} of {self.name}. Use {options or 'another depth'}."
+            f"pooling={place[1]!r} is not available after layer {place[0]} of {self.name}. "
+            f"Use {options or 'another depth'}."
         )
 
     def check_tune_last(self, tune_last: int | str, depth: int | None = None) -> int:

@@ -1,10 +1,13 @@
 """Where to compute, and in which arithmetic."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 import torch
 
 from transferkit.errors import TransferkitError
+from transferkit.models.arithmetic import FastLinear
 
 
 @dataclass(frozen=True)
@@ -36,10 +39,17 @@ class Compute:
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed)
 
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """The fastest way through a network that needs no gradients."""
+        in_float32 = self.device.type == "cpu" and not self.mixed
+        with torch.no_grad(), self.autocast(), FastLinear() if in_float32 else nullcontext():
+            yield
+
     def batch_size(self, size: int) -> int:
         """For passes with no gradients. A CPU is fastest while a batch's activations stay in its caches."""
         pixels = 2**18 if self.device.type == "cpu" else 2**22
-        return max(4, min(pixels // size**2, 1024))
+        return max(8, min(pixels // size**2, 1024))
 
 
 def _device(name: str) -> torch.device:

@@ -3,6 +3,8 @@
 import torch
 from torch import nn
 
+from transferkit.models.arithmetic import linear
+
 # Standardised features have about this length, whatever their width, so that one learning rate suits every head.
 FEATURE_NORM = 8.0
 
@@ -46,8 +48,8 @@ class Head(nn.Module):
 
     @torch.no_grad()
     def sharpen(self, factor: float) -> None:
-        self.weight *= factor
-        self.bias *= factor
+        self.weight.mul_(factor)
+        self.bias.mul_(factor)
 
     def saved_state(self) -> dict[str, torch.Tensor]:
         # The solver rounds landmarks to half precision, so this loses nothing and halves the largest tensor.
@@ -59,14 +61,9 @@ class Head(nn.Module):
         return cls(*(state[f"head.{name}"].float() for name in ("mean", "scale", "landmarks", "weight", "bias")))
 
 
-def products(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
-    """`left @ right.T`."""
-    return left @ right.T
-
-
 def similarity(features: torch.Tensor, landmarks: torch.Tensor) -> torch.Tensor:
     """A Gaussian kernel, scaled so that between close points it changes as fast as the linear kernel does."""
-    exponent = products(features, landmarks)
+    exponent = linear(features, landmarks)
     exponent -= torch.linalg.vector_norm(features, dim=1, keepdim=True).square() / 2
     exponent -= torch.linalg.vector_norm(landmarks, dim=1).square() / 2
     return exponent.div_(FEATURE_NORM**2).exp_()

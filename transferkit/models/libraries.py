@@ -50,7 +50,7 @@ def build(architecture: Architecture, size: int, weights: Path | State | None, m
         network = _without_head(copy.deepcopy(module).cpu().float(), architecture, size)
     if isinstance(weights, dict):
         _load(network, weights, architecture.name, partial=True)
-    return Headless(network.to(memory_format=architecture.layout))  # type: ignore[call-overload]
+    return Headless(network.to(memory_format=architecture.layout))
 
 
 def read_weights(file: Path) -> State:

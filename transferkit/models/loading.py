@@ -52,6 +52,8 @@ class Origin:
         mean: Sequence[float] | None = None,
         std: Sequence[float] | None = None,
     ) -> None:
+        self._network: nn.Module | None = None
+        """Kept if it takes any size, and then shared by the backbones that are loaded."""
         self.ready: Backbone | None = None
         """Set for an earlier run or a Backbone, which come at one size."""
         if isinstance(source, str | os.PathLike) and store.is_run(Path(source).expanduser()):
@@ -80,7 +82,7 @@ class Origin:
             update_digest(digest, module.state_dict().values())
         elif self.source.weights:
             with self.source.weights.open("rb") as file:
-                hashlib.file_digest(file, lambda: digest)  # type: ignore[arg-type, return-value]
+                hashlib.file_digest(file, lambda: digest)
         return digest.hexdigest()
 
     def load(self, size: int | None = None) -> Backbone:
@@ -95,9 +97,10 @@ class Origin:
             raise TransferkitError(
                 f"size={size}, but {architecture.name} needs a multiple of {architecture.patch}. Use {near}."
             )
-        loaded = Backbone(
-            libraries.build(architecture, size, self.source.weights, self.source.module), architecture, size
-        )
+        network = self._network or libraries.build(architecture, size, self.source.weights, self.source.module)
+        if architecture.config.get("fixed_size") is False:
+            self._network = network
+        loaded = Backbone(network, architecture, size)
         if architecture.library == "module":
             # The same weights under edited code must not find each other's features in the cache.
             behaviour = xxhash.xxh3_64_hexdigest(loaded(loaded.probe(1)).numpy().tobytes())

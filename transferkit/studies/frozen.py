@@ -1,5 +1,6 @@
 """The best head over a frozen backbone, on all of the training data: its kind, regularisation and views."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from transferkit.models.backbone import Backbone
@@ -20,7 +21,7 @@ class Frozen:
     """None if they were not tried."""
 
 
-def best_head(judge: Judge, backbone: Backbone, rows: Rows, start: float, kinds: list[str]) -> Frozen:
+def best_head(judge: Judge, backbone: Backbone, rows: Rows, start: float, kinds: Sequence[str]) -> Frozen:
     recipe, pictures = judge.recipe, judge.labelled.pictures
     place = backbone.depth, backbone.pooling
     given = None if recipe.regularization == "auto" else recipe.regularization
@@ -34,7 +35,9 @@ def best_head(judge: Judge, backbone: Backbone, rows: Rows, start: float, kinds:
             for strength, held_out in solution.tried.items():
                 judge.record("head", backbone, place, rows, held_out, head=kind, views=views, regularization=strength)
             solutions.append(solution)
-        return min(solutions, key=lambda solution: solution.held_out.loss)
+        # With views to learn from, the kernel head is the better bet; without, the smaller linear one.
+        usual, *others = reversed(solutions) if views else solutions
+        return next((other for other in others if judge.beats(other.held_out, usual.held_out, rows, 2)), usual)
 
     def weaker(strength: float) -> float:
         return max([each for each in REGULARIZATIONS if each < strength], default=strength)

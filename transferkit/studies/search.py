@@ -29,7 +29,7 @@ class Choice:
     backbone: Backbone
     place: Place
     regularization: float
-    held_out: HeldOut | None
+    held_out: HeldOut
 
 
 class Search:
@@ -39,21 +39,22 @@ class Search:
         self.sample = self._sample(judge.effort.sample)
         self.heat = self._sample(max(len(self.sample.train) // 4, FEWEST_IN_HEAT), within=self.sample)
 
-    def run(self) -> Choice:
+    def run(self) -> tuple[Backbone, float]:
+        """The chosen backbone, cut to its depth, and the regularisation that suited it."""
         origin, backbone = self._first_that_fits()
         rivals = self.origins[self.origins.index(origin) + 1 :]
         fixed = self._fixed_size(origin) is not None
         if fixed and not rivals and len(places := self._places(backbone)) == 1:
-            return Choice(backbone, places[0], USUAL_REGULARIZATION, None)
+            return backbone.truncated(*places[0]), USUAL_REGULARIZATION
         best = self._best_place(backbone, self._places(backbone), self.sample, USUAL_REGULARIZATION)
         if not fixed:
             best = self._climb_sizes(origin, best)
         for rival in rivals:
             size = self._fixed_size(rival) or _rounded(rival, min(max(best.backbone.size, 64), self._largest(best)))
             # A transformer sees too few patches in a thumbnail to be worth the look.
-            if size >= 6 * rival.architecture.patch and (backbone_ := self._load(rival, size)):
-                best = self._challenge(best, backbone_, self._places(backbone_), RIVAL_MARGIN) or best
-        return best
+            if size >= 6 * rival.architecture.patch and (loaded := self._load(rival, size)):
+                best = self._challenge(best, loaded, self._places(loaded), RIVAL_MARGIN) or best
+        return best.backbone.truncated(*best.place), best.regularization
 
     def _first_that_fits(self) -> tuple[Origin, Backbone]:
         """With backbone "auto", settings that one cannot meet pass the turn to the next."""
@@ -100,7 +101,7 @@ class Search:
             winner = backbone and self._challenge(best, backbone, self._places(backbone, deepest), SIZE_MARGIN)
             best = winner or best
             # Fine detail may show only at full size, with no hint of it on the way there.
-            if not winner and not (best.held_out and best.held_out.error > 0.2 and self.side > size):
+            if not winner and not (best.held_out.error > 0.2 and self.side > size):
                 break
         smaller = _rounded(origin, first.backbone.size // 2)
         if (
@@ -121,15 +122,12 @@ class Search:
 
     def _challenge(self, best: Choice, backbone: Backbone, places: list[Place], margin: float) -> Choice | None:
         """A poor challenger is dropped after a heat on a part of the sample."""
-        assert best.held_out is not None
         if 2 * len(self.heat) <= len(self.sample):
             holder = self._best_place(best.backbone, [best.place], self.heat, best.regularization)
             early = self._best_place(backbone, places, self.heat, best.regularization)
-            assert early.held_out is not None and holder.held_out is not None
             if not self.judge.beats(early.held_out, holder.held_out, self.heat, 0):
                 return None
         challenger = self._best_place(backbone, places, self.sample, best.regularization)
-        assert challenger.held_out is not None
         return challenger if self.judge.beats(challenger.held_out, best.held_out, self.sample, margin) else None
 
     def _best_place(self, backbone: Backbone, places: list[Place], rows: Rows, start: float) -> Choice:

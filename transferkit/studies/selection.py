@@ -47,11 +47,10 @@ class Outcome:
 
 def select(judge: Judge, origins: Sequence[Origin], logger: Any = None, callbacks: Sequence[Any] = ()) -> Outcome:
     recipe, labelled = judge.recipe, judge.labelled
-    choice = Search(judge, origins).run()
-    backbone = choice.backbone.truncated(*choice.place)
+    backbone, regularization = Search(judge, origins).run()
     rows = Rows(labelled.rows(TRAIN), labelled.rows(DEV))
     kinds = ["linear"] if recipe.needs_steps else ["linear", "kernel"] if recipe.head == "auto" else [recipe.head]
-    frozen = best_head(judge, backbone, rows, choice.regularization, kinds)
+    frozen = best_head(judge, backbone, rows, regularization, kinds)
     solution = frozen.solution
     chosen = recipe.replace(
         backbone=backbone.name if recipe.backbone == "auto" else recipe.backbone,
@@ -104,7 +103,7 @@ def _try_steps(
             views=frozen.views,
             regularization=strength,
         )
-    trials = []
+    trials: list[tuple[HeldOut, Plan, Any]] = []
     for tune_last, epochs, views in candidates:
         plan = Plan(tune_last, epochs, views, strength)
         # A user's logger and callbacks follow one run, so that their history is one curve.

@@ -57,7 +57,7 @@ class Sharded:
 
 
 def fetch(names: Sequence[str], keys: np.ndarray, produce: Producer, *, on_disk: bool = True) -> list[Rows] | None:
-    """For each name, the rows with these 128-bit keys, computing those not stored. None if they are too large to keep."""
+    """For each name, the rows with these 128-bit keys, computing those not stored. None if too large to keep."""
     disk_limit = cache_folder.limit() if on_disk else 0
     folders = [cache_folder.location() / name for name in names]
     found = [_find(folder, keys) if disk_limit else Sharded(len(keys)) for folder in folders]

@@ -95,7 +95,7 @@ class Extractor:
         loaded = self.pictures.ahead(lambda part: self.pictures.load(part.rows.tolist(), backbone.size), parts)
         with track(f"{backbone.name} at {backbone.size} px", len(views)) as advance:
             for part, pixels in zip(parts, loaded, strict=True):
-                with backbone.evaluating(), self.compute.autocast():
+                with backbone.evaluating(), self.compute.frozen():
                     results = work(self.images(backbone, part, pixels))
                 advance(len(part))
                 yield results

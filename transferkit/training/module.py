@@ -290,7 +290,7 @@ class TransferModel(lightning.LightningModule):
             # Steps will move the features, so a head solved on a sample is start enough.
             positions = self._data.labelled.sample_positions(feed.rows, solver.MOST_EXACT_ROWS // 2)
             parts = np.array_split(positions, math.ceil(len(positions) / self.compute.batch_size(self.backbone.size)))
-            with self.backbone.evaluating(), self.compute.autocast():
+            with self.backbone.evaluating(), self.compute.frozen():
                 features = torch.cat([self.features(feed.inputs(part, part * 0)) for part in parts])
         problem = solver.Problem(
             features, feed.labels[positions], units[positions], weights, self.compute.solver_device

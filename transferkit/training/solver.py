@@ -11,7 +11,8 @@ from torch.nn import functional
 
 from transferkit.data import splits
 from transferkit.errors import TransferkitError
-from transferkit.models.head import FEATURE_NORM, Head, products, similarity
+from transferkit.models.arithmetic import linear
+from transferkit.models.head import FEATURE_NORM, Head, similarity
 from transferkit.training.cache import Rows
 from transferkit.training.calibration import USUAL_SHARPNESS, find_sharpness
 
@@ -165,7 +166,7 @@ class _System:
         assert self.basis is not None
         if self.kind == "kernel":
             return similarity(features, self.basis).mul_(2)
-        return products(features, self.basis).div_(FEATURE_NORM**2)
+        return linear(features, self.basis).div_(FEATURE_NORM**2)
 
     def chunks(
         self, features: Rows, positions: torch.Tensor | None = None
@@ -243,7 +244,7 @@ class _ByColumn(_System):
                     held.append(columns[chunk < count])
                 weighted = (columns * weights.sqrt()[:, None]).T.contiguous()
                 gram, moment = (
-                    gram + products(weighted, weighted),
+                    gram + linear(weighted, weighted),
                     moment + weighted @ (wanted * weights.sqrt()[:, None]),
                 )
             if problem.dev:
@@ -253,7 +254,7 @@ class _ByColumn(_System):
             self.held.append(torch.cat(held))
 
     def columns(self, features: torch.Tensor) -> torch.Tensor:
-        columns = features / FEATURE_NORM if self.basis is None else products(self.kernel(features), self.whitening)
+        columns = features / FEATURE_NORM if self.basis is None else linear(self.kernel(features), self.whitening)
         return functional.pad(columns, (0, 1), value=1.0)
 
     def solve(self, strength: float) -> tuple[torch.Tensor, torch.Tensor]:
