@@ -51,10 +51,10 @@ def _read_labelled(data: Any, label_column: str | None, group_column: str | None
 def read_unlabelled(inputs: Any) -> list[Example]:
     """One picture, an array of them, a Dataset, or any mix of files, folders, tables and pictures."""
     if memory.is_array(inputs):
+        # NumPy's convention puts colour last, and torch's first. Any other array of three axes is of grey pictures.
+        colour_first = not isinstance(inputs, np.ndarray) and inputs.shape[:1] == (3,)
         inputs = memory.as_item(inputs)
-        shape = inputs.shape
-        # No picture is 4 pixels wide or less, so a short last axis is colour; a first axis of 3 could be either.
-        single = inputs.dtype.kind in "biuf" and (len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4))
+        single = inputs.ndim == 2 or (inputs.ndim == 3 and (colour_first or inputs.shape[2] <= 4))
         return memory.from_items(inputs[None] if single else inputs)
     if isinstance(inputs, str | os.PathLike | bytes | Image.Image):
         inputs = [inputs]

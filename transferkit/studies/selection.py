@@ -105,7 +105,7 @@ def _try_steps(
         )
     trials: list[tuple[HeldOut, Plan, Any]] = []
     for tune_last, epochs, views in candidates:
-        plan = Plan(tune_last, epochs, views, strength)
+        plan = Plan(tune_last, epochs, views)
         # A user's logger and callbacks follow one run, so that their history is one curve.
         model, epochs = tune(judge, backbone, rows, plan, *(() if trials else (logger, callbacks)))
         labels = labelled.labels[rows.dev]

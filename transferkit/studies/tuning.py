@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import lightning
-import numpy as np
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
@@ -20,7 +19,6 @@ from transferkit.progress import track
 from transferkit.studies.judge import Judge, Rows
 from transferkit.training.datamodule import DataModule
 from transferkit.training.module import SETTINGS, TransferModel
-from transferkit.training.solver import solve
 
 
 @dataclass(frozen=True)
@@ -28,7 +26,6 @@ class Plan:
     tune_last: int
     epochs: int
     views: int | str
-    regularization: float
 
 
 def tune(
@@ -38,11 +35,6 @@ def tune(
     recipe, compute = judge.recipe, judge.extractor.compute
     settings = recipe.replace(tune_last=plan.tune_last).model_dump(include=SETTINGS)
     model = TransferModel(backbone, judge.labelled.targets, **settings)
-    cached_views = plan.views if isinstance(plan.views, int) else 0
-    (problem,) = judge.problems(
-        backbone, [(backbone.depth, backbone.pooling)], Rows(rows.train, np.arange(0)), cached_views
-    )
-    model.start_from(solve(problem, "linear", plan.regularization).head)
     # The dev rows are scored at the end; scoring them every epoch serves only a user's logger or callbacks.
     watched = rows.dev if logger or callbacks else rows.dev[:0]
     labelled = judge.labelled.divided(rows.train, watched)
@@ -76,8 +68,9 @@ def tune(
             trainer.fit(model, data)
         except SIGTERMException:
             raise SystemExit(143) from None  # Lightning's own exit status is 0, which would pass for success.
-        except SystemExit:
-            if trainer.interrupted:  # Lightning turns Ctrl-C into an exit, which would end a notebook's kernel.
+        except SystemExit as stop:
+            # Lightning turns Ctrl-C into an exit, which would end a notebook's kernel.
+            if isinstance(stop.__context__, KeyboardInterrupt):
                 raise KeyboardInterrupt from None
             raise
     if not all(parameter.isfinite().all() for parameter in model.parameters()):

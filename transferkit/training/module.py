@@ -9,7 +9,6 @@ from typing import Any, Self
 import lightning
 import numpy as np
 import torch
-from torch import nn
 from torch.nn import functional
 
 from transferkit.data.labelled import named_weights
@@ -22,7 +21,7 @@ from transferkit.models.devices import Compute
 from transferkit.models.head import Head
 from transferkit.recipe import Recipe
 from transferkit.targets import Classes, as_targets, describe, only
-from transferkit.training import solver
+from transferkit.training import start
 from transferkit.training.feed import Feed, TrunkOutput
 
 LABEL_SMOOTHING = 0.1
@@ -154,10 +153,6 @@ class TransferModel(lightning.LightningModule):
             self.hparams["class_weights"] = {renamed.get(name, name): weight for name, weight in weights.items()}
             self.settings = self.settings.replace(class_weights=self.hparams["class_weights"])
 
-    def start_from(self, head: Head) -> None:
-        self.head.load_state_dict(head.state_dict())
-        self.head_is_trained.fill_(True)
-
     def setup(self, stage: str) -> None:
         # Both are as designed: frozen layers stay in eval mode, and decoding uses threads.
         warnings.filterwarnings("ignore", r"Found \d+ module\(s\) in eval mode")
@@ -172,8 +167,10 @@ class TransferModel(lightning.LightningModule):
             weights = 1 / np.maximum(np.bincount(feed.labels if feed else self._labels(), minlength=len(weights)), 1)
         weights /= weights[feed.labels].mean() if feed else weights.mean()
         self.class_weights.copy_(torch.from_numpy(weights))
+        self.on_train_epoch_start()
         if feed and self.solve_head and not self.head_is_trained:
-            self._solve(feed, data.labelled.units[feed.rows], weights)
+            solution = start.solve_head(self, feed, data.labelled, weights)
+            self.head.load_state_dict(solution.head.state_dict())
         self.head_is_trained.fill_(True)
 
     def on_train_start(self) -> None:
@@ -187,14 +184,13 @@ class TransferModel(lightning.LightningModule):
 
     def training_step(self, batch: Any, batch_index: int) -> torch.Tensor:
         inputs, labels = self._unpack(batch)
-        if len(labels) == 1:
-            # BatchNorm cannot take statistics from one example.
-            for module in self.backbone.modules():
-                if isinstance(module, nn.modules.batchnorm._BatchNorm):
-                    module.eval()
+        # BatchNorm cannot take statistics from one example.
+        paused = start.adapting_norms(self) if len(labels) == 1 else []
+        for norm in paused:
+            norm.eval()
         logits = self._mixed(inputs)
-        if len(labels) == 1:
-            self.train()
+        for norm in paused:
+            norm.train()
         smoothing = LABEL_SMOOTHING if self.tune_last > 1 else 0.0
         losses = functional.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
         loss = (losses * self.class_weights[labels]).mean()
@@ -280,23 +276,6 @@ class TransferModel(lightning.LightningModule):
             self.trainer.fit_loop.setup_data()
         loader: Any = self.trainer.train_dataloader
         return np.concatenate([self._unpack(batch)[1].cpu().numpy() for batch in loader])
-
-    def _solve(self, feed: Feed, units: np.ndarray, weights: np.ndarray) -> None:
-        features: Any
-        positions = np.arange(len(feed.rows))
-        if feed.stored and self.tune_last == 1:
-            (features,) = feed.stored
-        else:
-            # Steps will move the features, so a head solved on a sample is start enough.
-            positions = self._data.labelled.sample_positions(feed.rows, solver.MOST_EXACT_ROWS // 2)
-            parts = np.array_split(positions, math.ceil(len(positions) / self.compute.batch_size(self.backbone.size)))
-            with self.backbone.evaluating(), self.compute.frozen():
-                features = torch.cat([self.features(feed.inputs(part, part * 0)) for part in parts])
-        problem = solver.Problem(
-            features, feed.labels[positions], units[positions], weights, self.compute.solver_device
-        )
-        strength = self.settings.regularization
-        self.start_from(solver.solve(problem, "linear", None if strength == "auto" else strength).head)
 
 
 def _gentleness(backbone: Backbone) -> float:

@@ -141,9 +141,11 @@ def solve(
                 [each for each in REGULARIZATIONS[::-1] if each < start],
             ):
                 for strength in onward if best == start else ():
-                    if not loss_at(strength) < loss_at(best) * 0.995:
+                    if loss_at(strength) < loss_at(best) * 0.995:
+                        best = strength
+                    # Slight penalties all give the same loss, so a level stretch there is not yet the bottom.
+                    elif not (start < strength < USUAL_REGULARIZATION and loss_at(strength) < loss_at(best) * 1.005):
                         break
-                    best = strength
         weights, held_out = found[best]
         head = system.head(weights)
         head.sharpen(held_out.sharpness)

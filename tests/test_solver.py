@@ -1,0 +1,110 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from transferkit.training import solver
+from transferkit.training.calibration import find_sharpness
+
+KINDS = pytest.mark.parametrize("kind", ["linear", "kernel"])
+
+
+def problem(features, labels, units=None, **options):
+    units = np.arange(len(labels)) if units is None else units
+    options = {"class_weights": np.ones(labels.max() + 1), **options}
+    return solver.Problem(torch.tensor(features).float(), labels, units, device=torch.device("cpu"), **options)
+
+
+def clusters(count, width=20, seed=0):
+    labels = np.arange(count) % 3
+    return np.random.default_rng(seed).normal(size=(count, width)) + 1.5 * np.eye(3, width)[labels], labels
+
+
+@pytest.fixture(params=["by row", "by column"])
+def _either_system(request, monkeypatch):
+    if request.param == "by column":
+        monkeypatch.setattr(solver, "MOST_EXACT_ROWS", 0)
+
+
+@KINDS
+@given(seed=st.integers(0, 1000), copies=st.integers(1, 3))
+def test_leaving_a_unit_out_equals_fitting_without_it(kind, seed, copies):
+    features, labels = clusters(18 * copies, seed=seed)
+    labels, units = labels[:18], np.random.default_rng(seed).integers(0, 9, 18)
+    weights = np.array([1.0, 2.0, 0.5])
+    whole = problem(features, labels, units, class_weights=weights)
+    held_out = solver.solve(whole, kind, 0.3).held_out
+    out = units == units[0]
+    rest = problem(features[np.tile(~out, copies)], labels[~out], class_weights=weights)
+    rest.statistics = whole.statistics
+    refitted = solver.solve(rest, kind, 0.3)
+    expected = refitted.head(torch.tensor(features[:18][out])) / refitted.held_out.sharpness
+    torch.testing.assert_close(held_out.logits[out] / held_out.sharpness, expected, atol=5e-3, rtol=0)
+
+
+@KINDS
+def test_both_systems_find_the_same_head(kind, monkeypatch):
+    features, labels = clusters(90)
+    dev_features, dev_labels = clusters(60, seed=1)
+    task = problem(features, labels, dev=(torch.tensor(dev_features).float(), dev_labels))
+    by_row = solver.solve(task, kind, 0.3)
+    monkeypatch.setattr(solver, "MOST_EXACT_ROWS", 0)
+    monkeypatch.setattr(solver, "ROWS_AT_ONCE", 32)
+    for columns in (4096, 4):
+        monkeypatch.setattr(solver, "MOST_COLUMNS", columns)
+        head = solver.solve(task, kind, 0.3).head
+        torch.testing.assert_close(head(task.dev[0]), by_row.held_out.logits, atol=0.03, rtol=0)
+
+
+@KINDS
+@pytest.mark.usefixtures("_either_system")
+def test_random_labels_score_at_chance_even_with_near_copies(kind):
+    generator = np.random.default_rng(0)
+    units = np.arange(100).repeat(4)
+    features = generator.normal(size=(100, 600))[units] + generator.normal(0, 0.01, (400, 600))
+    labels = generator.integers(0, 2, 100)[units]
+    assert solver.solve(problem(features, labels, units), kind, 0.001).held_out.error > 0.35
+    # The control: the same copies, not marked as such, do leak.
+    assert solver.solve(problem(features, labels), kind, 0.001).held_out.error < 0.05
+
+
+@pytest.mark.usefixtures("_either_system")
+def test_the_kernel_head_learns_what_no_line_separates():
+    features = np.random.default_rng(0).normal(size=(300, 2))
+    task = problem(features, (features.prod(1) > 0).astype(int))
+    assert solver.solve(task, "kernel").held_out.error < 0.12 < 0.3 < solver.solve(task, "linear").held_out.error
+
+
+def test_regularisation_follows_held_out_loss():
+    solution = solver.solve(problem(*clusters(60, width=60)), start=0.001)
+    assert solution.regularization >= 0.1
+    assert solution.held_out.loss < solution.tried[0.001].loss
+
+
+def test_class_weights_move_the_boundary():
+    features, labels = clusters(300)
+    shares = [
+        (solver.solve(problem(features, labels, class_weights=np.array(weights))).held_out.logits.argmax(1) == 0).sum()
+        for weights in ([1.0, 1.0, 1.0], [5.0, 1.0, 1.0])
+    ]
+    assert shares[1] > 1.2 * shares[0]
+
+
+def test_a_class_in_one_unit_is_not_checked_and_constant_features_stay_finite():
+    solution = solver.solve(problem(np.ones((7, 4)), np.array([0, 0, 0, 1, 1, 1, 2])))
+    assert solution.held_out.checked.tolist() == [True] * 6 + [False]
+    assert solution.head(torch.ones(1, 4)).isfinite().all()
+
+
+@given(st.floats(0.001, 1000))
+def test_calibration_recovers_the_scale_of_true_logits(scale):
+    generator = torch.Generator().manual_seed(0)
+    logits = 2 * torch.randn(4000, 4, generator=generator)
+    labels = torch.multinomial(logits.softmax(1), 1, generator=generator)[:, 0]
+    assert find_sharpness(logits / scale, labels, torch.ones(4000)) == pytest.approx(scale, rel=0.08)
+
+
+def test_a_few_right_answers_do_not_give_certainty():
+    scores, labels = torch.eye(2).repeat(3, 1), torch.arange(6) % 2
+    assert 0.85 < (scores * find_sharpness(scores, labels, torch.ones(6))).softmax(1).max() < 0.95

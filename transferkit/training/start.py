@@ -1,0 +1,54 @@
+"""Where gradient steps start: from BatchNorm statistics of the user's data, and a head solved on top of them."""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from transferkit.data.labelled import Labelled
+from transferkit.training import solver
+from transferkit.training.cache import Rows
+from transferkit.training.feed import Feed
+
+if TYPE_CHECKING:
+    from transferkit.training.module import TransferModel
+
+# Steps will move the features, so samples are start enough.
+EXAMPLES_FOR_STATISTICS = 128
+EXAMPLES_FOR_HEAD = 2_000
+
+
+def adapting_norms(model: nn.Module) -> list[_BatchNorm]:
+    return [module for module in model.modules() if isinstance(module, _BatchNorm) and module.training]
+
+
+def solve_head(model: "TransferModel", feed: Feed, labelled: Labelled, class_weights: np.ndarray) -> solver.Solution:
+    def pass_over(positions: np.ndarray, length: int) -> torch.Tensor:
+        parts = np.array_split(positions, math.ceil(len(positions) / length))
+        with model.compute.frozen():
+            return torch.cat([model.features(feed.inputs(part, np.zeros_like(part))) for part in parts])
+
+    features: Rows
+    positions = np.arange(len(feed.rows))
+    if feed.stored and model.tune_last == 1:
+        (features,) = feed.stored
+    else:
+        # In train mode these layers use each batch's statistics, and a head solved on the old ones would not fit.
+        norms = {norm: norm.momentum for norm in adapting_norms(model)}
+        with model.backbone.evaluating():
+            for norm in norms:
+                norm.train().reset_running_stats()
+                norm.momentum = None  # A plain average over the batches.
+            if norms:
+                pass_over(np.random.default_rng(0).permutation(positions)[:EXAMPLES_FOR_STATISTICS], 32)
+            for norm, momentum in norms.items():
+                norm.eval().momentum = momentum
+            positions = labelled.sample_positions(feed.rows, EXAMPLES_FOR_HEAD)
+            features = pass_over(positions, model.compute.batch_size(model.backbone.size))
+    units = labelled.units[feed.rows[positions]]
+    problem = solver.Problem(features, feed.labels[positions], units, class_weights, model.compute.solver_device)
+    strength = model.settings.regularization
+    return solver.solve(problem, "linear", None if strength == "auto" else strength)
