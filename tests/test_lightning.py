@@ -87,7 +87,9 @@ def test_the_trunk_runs_once_per_view_and_never_changes(backbone, tune_last, vie
 
 
 def test_gradual_unfreezing_and_lower_rates_for_earlier_layers(backbone):
-    model = tk.TransferModel(backbone.eval(), 3, 3, unfreeze_every=1, layer_decay=0.5, weight_decay=0.2)
+    model = tk.TransferModel(
+        backbone.eval(), 3, 3, unfreeze_every=1, learning_rate=0.001, layer_decay=0.5, weight_decay=0.2
+    )
     states = []
 
     def look(*_):

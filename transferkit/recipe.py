@@ -66,7 +66,7 @@ class Recipe(pydantic.BaseModel):
     )
     epochs: Annotated[int, Field(ge=0)] | Auto = _setting("auto", "Passes of gradient steps.", 'a number or "auto"')
     batch_size: Count = _setting(32, "Examples per gradient step.", "a number from 1")
-    learning_rate: Positive = _setting(1e-3, "The head's peak learning rate.", "a number above 0")
+    learning_rate: Positive = _setting(3e-3, "The head's peak learning rate.", "a number above 0")
     layer_decay: Fraction = _setting(0.9, "Each layer's learning rate over the next one's.", "0 to 1")
     weight_decay: Annotated[float, Field(ge=0, allow_inf_nan=False)] = _setting(
         0.05, "AdamW's weight decay.", "a number from 0"

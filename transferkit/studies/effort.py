@@ -32,7 +32,7 @@ class Effort:
 
 EFFORTS = {
     "quick": Effort(300, 0.85 * BILLION, 100 * BILLION, 1_600, 0, 0, 0, 2_500),
-    "standard": Effort(600, 1.5 * BILLION, 450 * BILLION, 4_200, 1_000 * BILLION, 1, 30, 5_000),
+    "standard": Effort(600, 1.5 * BILLION, 450 * BILLION, 4_200, 700 * BILLION, 1, 10, 4_000),
     "thorough": Effort(1_500, 8 * BILLION, 4_000 * BILLION, 20_000, 10_000 * BILLION, 3, 3, 15_000),
 }
 

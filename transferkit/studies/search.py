@@ -21,7 +21,7 @@ SIZE_STEP = 32
 EXAMPLES_PER_CLASS = 6
 FEWEST_IN_HEAT = 120
 # In standard errors. The best of many noisy scores flatters, so a challenger has to lead by something.
-SIZE_MARGIN, RIVAL_MARGIN = 0.5, 1.0
+MARGIN = 1.0
 
 
 @dataclass
@@ -53,7 +53,7 @@ class Search:
             size = self._fixed_size(rival) or _rounded(rival, min(max(best.backbone.size, 64), self._largest(best)))
             # A transformer sees too few patches in a thumbnail to be worth the look.
             if size >= 6 * rival.architecture.patch and (loaded := self._load(rival, size)):
-                best = self._challenge(best, loaded, self._places(loaded), RIVAL_MARGIN) or best
+                best = self._challenge(best, loaded, self._places(loaded), MARGIN) or best
         return best.backbone.truncated(*best.place), best.regularization
 
     def _first_that_fits(self) -> tuple[Origin, Backbone]:
@@ -98,7 +98,7 @@ class Search:
             # A larger input moves the best depth later, but not far.
             deepest = best.place[0] + math.ceil(best.backbone.depth / 4)
             size, backbone = larger, self._load(origin, larger)
-            winner = backbone and self._challenge(best, backbone, self._places(backbone, deepest), SIZE_MARGIN)
+            winner = backbone and self._challenge(best, backbone, self._places(backbone, deepest), MARGIN)
             best = winner or best
             # Fine detail may show only at full size, with no hint of it on the way there.
             if not winner and not (best.held_out.error > 0.2 and self.side > size):

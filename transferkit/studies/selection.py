@@ -23,7 +23,7 @@ from transferkit.training.solver import HeldOut, solve
 HELD_OUT_SHARE = 0.2
 MOST_EPOCHS = 40
 # In standard errors: tuning is judged on one small part, and costs a second fit if it is kept.
-TUNING_MARGIN = 1.65
+TUNING_MARGIN = 0.5
 
 
 @dataclass
@@ -88,21 +88,14 @@ def _try_steps(
         return None
     # Lightning takes a second to import, which a fit with no gradient steps is spared.
     from transferkit.studies.tuning import Plan, tune
+    from transferkit.training.start import START_REGULARIZATION
 
     place, strength = (backbone.depth, backbone.pooling), frozen.solution.regularization
     if rows is not everything and len(rows.dev):
         (problem,) = judge.problems(backbone, [place], rows, frozen.views)
         baseline = solve(problem, outcome.head.kind, strength).held_out
-        judge.record(
-            "tuning",
-            backbone,
-            place,
-            rows,
-            baseline,
-            head=outcome.head.kind,
-            views=frozen.views,
-            regularization=strength,
-        )
+        settings = outcome.recipe.model_dump(include={"head", "views", "regularization"})
+        judge.record("tuning", backbone, place, rows, baseline, **settings)
     trials: list[tuple[HeldOut, Plan, Any]] = []
     for tune_last, epochs, views in candidates:
         plan = Plan(tune_last, epochs, views)
@@ -111,27 +104,17 @@ def _try_steps(
         labels = labelled.labels[rows.dev]
         logits = judge.extractor.logits(model.backbone, model.head, rows.dev)
         held_out = HeldOut.calibrate(logits, labels, labels >= 0, judge.class_weights, 1.0)
-        judge.record(
-            "tuning",
-            backbone,
-            place,
-            rows,
-            held_out,
-            tune_last=tune_last,
-            views=views,
-            epochs=epochs,
-            regularization=strength,
-        )
+        judge.record("tuning", backbone, place, rows, held_out, tune_last=tune_last, views=views, epochs=epochs)
         trials.append((held_out, replace(plan, epochs=epochs), model))
     held_out, plan, model = min(trials, key=lambda trial: trial[0].loss)
-    if not recipe.needs_steps and not (
-        len(rows.dev) and held_out.error <= baseline.error and judge.beats(held_out, baseline, rows, TUNING_MARGIN)
-    ):
+    if not recipe.needs_steps and not (len(rows.dev) and judge.beats(held_out, baseline, rows, TUNING_MARGIN)):
         return None
     if rows is not everything and len(rows.dev):
         model, _ = tune(judge, backbone, everything, plan)
     model.head.sharpen(held_out.sharpness)
     chosen = outcome.recipe.replace(head="linear", tune_last=plan.tune_last, epochs=plan.epochs, views=plan.views)
+    if plan.tune_last > 1 and recipe.regularization == "auto":
+        chosen = chosen.replace(regularization=START_REGULARIZATION)
     names = (DEV, "final") if rows is everything else ("held_out", "trial")
     return Outcome(model.backbone, model.head, chosen, _scored(*names, rows, held_out) if len(rows.dev) else None)
 

@@ -25,6 +25,7 @@ from transferkit.training import start
 from transferkit.training.feed import Feed, TrunkOutput
 
 LABEL_SMOOTHING = 0.1
+GENTLENESS = {"Attention": 0.04, "BatchNorm": 1.0, "LayerNorm": 0.3, "GroupNorm": 0.3}
 WARM_UP_SHARE = 0.15
 SETTINGS = {
     "tune_last",
@@ -169,8 +170,7 @@ class TransferModel(lightning.LightningModule):
         self.class_weights.copy_(torch.from_numpy(weights))
         self.on_train_epoch_start()
         if feed and self.solve_head and not self.head_is_trained:
-            solution = start.solve_head(self, feed, data.labelled, weights)
-            self.head.load_state_dict(solution.head.state_dict())
+            self.head.load_state_dict(start.solve_head(self, feed, data.labelled, weights).state_dict())
         self.head_is_trained.fill_(True)
 
     def on_train_start(self) -> None:
@@ -279,11 +279,11 @@ class TransferModel(lightning.LightningModule):
 
 
 def _gentleness(backbone: Backbone) -> float:
-    """BatchNorm makes a network tolerant of large steps, and attention makes it fragile."""
-    kinds = {type(module).__name__ for module in backbone.modules()}
-    if any("Attention" in kind for kind in kinds):
-        return 0.1
-    return 1.0 if any("BatchNorm" in kind for kind in kinds) or backbone.architecture.library == "module" else 0.5
+    """The backbone's learning rate as a share of the head's. Norms make a network tolerate large steps."""
+    kinds = " ".join({type(module).__name__ for module in backbone.modules()})
+    # A published network with no norms, such as VGG, is fragile; a user's own is usually small and shallow.
+    plain = 1.0 if backbone.architecture.library == "module" else 0.05
+    return next((share for kind, share in GENTLENESS.items() if kind in kinds), plain)
 
 
 def _warm_up_and_cool_down(steps: float, step: int) -> float:

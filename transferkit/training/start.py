@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from transferkit.data.labelled import Labelled
+from transferkit.models.head import Head
 from transferkit.training import solver
 from transferkit.training.cache import Rows
 from transferkit.training.feed import Feed
@@ -19,13 +20,17 @@ if TYPE_CHECKING:
 # Steps will move the features, so samples are start enough.
 EXAMPLES_FOR_STATISTICS = 128
 EXAMPLES_FOR_HEAD = 2_000
+# Under a head that already fits the training set, the layers below have nothing to learn. A blunt, unsure one points
+# them the right way and leaves them the work.
+START_REGULARIZATION = 30.0
+START_SHARPNESS = 0.1
 
 
 def adapting_norms(model: nn.Module) -> list[_BatchNorm]:
     return [module for module in model.modules() if isinstance(module, _BatchNorm) and module.training]
 
 
-def solve_head(model: "TransferModel", feed: Feed, labelled: Labelled, class_weights: np.ndarray) -> solver.Solution:
+def solve_head(model: "TransferModel", feed: Feed, labelled: Labelled, class_weights: np.ndarray) -> Head:
     def pass_over(positions: np.ndarray, length: int) -> torch.Tensor:
         parts = np.array_split(positions, math.ceil(len(positions) / length))
         with model.compute.frozen():
@@ -50,5 +55,9 @@ def solve_head(model: "TransferModel", feed: Feed, labelled: Labelled, class_wei
             features = pass_over(positions, model.compute.batch_size(model.backbone.size))
     units = labelled.units[feed.rows[positions]]
     problem = solver.Problem(features, feed.labels[positions], units, class_weights, model.compute.solver_device)
-    strength = model.settings.regularization
-    return solver.solve(problem, "linear", None if strength == "auto" else strength)
+    given = None if model.settings.regularization == "auto" else model.settings.regularization
+    if model.tune_last == 1:
+        return solver.solve(problem, "linear", given).head
+    head = solver.solve(problem, "linear", given or START_REGULARIZATION).head
+    head.sharpen(START_SHARPNESS)
+    return head
