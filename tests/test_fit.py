@@ -19,7 +19,7 @@ from transferkit.training import solver
 
 def test_a_fit_learns_and_resolves_every_choice(run, shapes):
     assert run.evaluate(shapes / "test").accuracy > 0.9
-    assert [name for name, value in run.recipe if value == "auto"] == ["precision"]
+    assert [name for name, value in run.recipe if value == "auto"] == ["batch_size", "precision"]
     assert run.metrics["cross_validation"].count == 60
     assert "95% interval" in run.summary()
 

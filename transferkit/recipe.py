@@ -65,7 +65,7 @@ class Recipe(pydantic.BaseModel):
         "auto", "Layers that train, the head included.", 'a number from 1, "all" or "auto"'
     )
     epochs: Annotated[int, Field(ge=0)] | Auto = _setting("auto", "Passes of gradient steps.", 'a number or "auto"')
-    batch_size: Count = _setting(32, "Examples per gradient step.", "a number from 1")
+    batch_size: Count | Auto = _setting("auto", "Examples per gradient step.", 'a number from 1, or "auto"')
     learning_rate: Positive = _setting(3e-3, "The head's peak learning rate.", "a number above 0")
     layer_decay: Fraction = _setting(0.9, "Each layer's learning rate over the next one's.", "0 to 1")
     weight_decay: Annotated[float, Field(ge=0, allow_inf_nan=False)] = _setting(

@@ -69,6 +69,7 @@ def save_run(
         depth=backbone.depth,
         pooling=backbone.pooling,
         head="linear",
+        batch_size=data.batch_size,
         epochs=int(model.epochs_trained),
     )
     outcome = Outcome(backbone, head, recipe, scored)

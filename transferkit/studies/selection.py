@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from transferkit.studies.effort import allowance
 from transferkit.studies.frozen import Frozen, best_head
 from transferkit.studies.judge import Judge, Rows
 from transferkit.studies.search import Search
+from transferkit.training.feed import choose_batch_size
 from transferkit.training.solver import HeldOut, solve
 
 HELD_OUT_SHARE = 0.2
@@ -86,6 +87,7 @@ def _try_steps(
     candidates = _candidates(judge, backbone, rows, frozen, watched=bool(logger or callbacks))
     if not candidates:
         return None
+    batch_size = choose_batch_size(recipe.batch_size, len(everything.train))
     # Lightning takes a second to import, which a fit with no gradient steps is spared.
     from transferkit.studies.tuning import Plan, tune
     from transferkit.training.start import START_REGULARIZATION
@@ -98,7 +100,7 @@ def _try_steps(
         judge.record("tuning", backbone, place, rows, baseline, **settings)
     trials: list[tuple[HeldOut, Plan, Any]] = []
     for tune_last, epochs, views in candidates:
-        plan = Plan(tune_last, epochs, views)
+        plan = Plan(tune_last, epochs, views, batch_size)
         # A user's logger and callbacks follow one run, so that their history is one curve.
         model, epochs = tune(judge, backbone, rows, plan, *(() if trials else (logger, callbacks)))
         labels = labelled.labels[rows.dev]
@@ -112,7 +114,7 @@ def _try_steps(
     if rows is not everything and len(rows.dev):
         model, _ = tune(judge, backbone, everything, plan)
     model.head.sharpen(held_out.sharpness)
-    chosen = outcome.recipe.replace(head="linear", tune_last=plan.tune_last, epochs=plan.epochs, views=plan.views)
+    chosen = outcome.recipe.replace(head="linear", **asdict(plan))
     if plan.tune_last > 1 and recipe.regularization == "auto":
         chosen = chosen.replace(regularization=START_REGULARIZATION)
     names = (DEV, "final") if rows is everything else ("held_out", "trial")
@@ -126,7 +128,7 @@ def _candidates(
     recipe, effort, count = judge.recipe, judge.effort, len(rows.train)
     if recipe.epochs == 0 or recipe.head == "kernel":
         return []
-    usual_epochs = min(MOST_EPOCHS, math.ceil(max(effort.examples_seen / count, 3)))
+    usual_epochs = min(MOST_EPOCHS, math.ceil(max(effort.examples_seen / count, 3 if count < 16_000 else 2)))
     epochs = usual_epochs if recipe.epochs == "auto" else recipe.epochs
 
     def candidate(tune_last: int) -> tuple[float, tuple[int, int, int | str]]:

@@ -26,6 +26,7 @@ class Plan:
     tune_last: int
     epochs: int
     views: int | str
+    batch_size: int
 
 
 def tune(
@@ -39,7 +40,7 @@ def tune(
     watched = rows.dev if logger or callbacks else rows.dev[:0]
     labelled = judge.labelled.divided(rows.train, watched)
     data = DataModule(
-        labelled, backbone, dev_fraction=0, batch_size=recipe.batch_size, views=plan.views, seed=recipe.seed
+        labelled, backbone, dev_fraction=0, batch_size=plan.batch_size, views=plan.views, seed=recipe.seed
     )
     steps = plan.epochs * len(data.train_dataloader())
     with (

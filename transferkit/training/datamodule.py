@@ -15,7 +15,7 @@ from transferkit.models.backbone import Backbone
 from transferkit.models.devices import Compute
 from transferkit.recipe import Recipe
 from transferkit.training.features import Extractor, Views
-from transferkit.training.feed import Feed
+from transferkit.training.feed import Feed, choose_batch_size
 from transferkit.training.module import TransferModel
 
 
@@ -35,7 +35,7 @@ class DataModule(lightning.LightningDataModule):
         dev: Any = None,
         test: Any = None,
         dev_fraction: float | None = None,
-        batch_size: int = 32,
+        batch_size: int | str = "auto",
         views: int | str = 0,
         label_column: str | None = None,
         group_column: str | None = None,
@@ -66,6 +66,7 @@ class DataModule(lightning.LightningDataModule):
             dev_fraction = splits.held_out_share(len(self.labelled.rows(TRAIN)), len(self.labelled.classes), 0.2)
         self.labelled.hold_out(DEV, dev_fraction)
         self.targets, self.classes = self.labelled.targets, self.labelled.classes.names
+        self.batch_size = choose_batch_size(self.settings.batch_size, len(self.labelled.rows(TRAIN)))
         self._feeds: dict[str, Feed] = {}
 
     def setup(self, stage: str) -> None:
@@ -81,16 +82,16 @@ class DataModule(lightning.LightningDataModule):
         return self._feeds[split]
 
     def train_dataloader(self) -> DataLoader[Any]:
-        return self.feed(TRAIN).loader(self.settings.batch_size, training=True)
+        return self.feed(TRAIN).loader(self.batch_size, training=True)
 
     def val_dataloader(self) -> Any:
         has_dev = len(self.labelled.rows(DEV))
-        return self.feed(DEV).loader(self.settings.batch_size, training=False) if has_dev else []
+        return self.feed(DEV).loader(self.batch_size, training=False) if has_dev else []
 
     def test_dataloader(self) -> DataLoader[Any]:
         if not len(self.labelled.rows(TEST)):
             raise TransferkitError("The data has no test split. Add a test folder, or pass test= to tk.DataModule.")
-        return self.feed(TEST).loader(self.settings.batch_size, training=False)
+        return self.feed(TEST).loader(self.batch_size, training=False)
 
     def predict_dataloader(self) -> DataLoader[Any]:
         return self.test_dataloader()

@@ -16,6 +16,11 @@ from transferkit.training.cache import Rows
 from transferkit.training.features import Extractor, Views
 
 
+def choose_batch_size(given: int | str, count: int) -> int:
+    """A small set needs many steps; a large one gets them anyway, and large batches run faster."""
+    return given if isinstance(given, int) else 32 if count < 4_000 else 64 if count < 16_000 else 128
+
+
 @dataclass
 class TrunkOutput:
     """Stands in for a batch of images whose frozen layers have already run."""
