@@ -1,0 +1,34 @@
+"""The manual's examples run, with real weights."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+import transferkit as tk
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLES = {
+    page.name: "\n".join(blocks)
+    for page in PAGES
+    if (blocks := re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL))
+}
+
+
+@pytest.mark.parametrize("page", EXAMPLES)
+def test_python_examples(page, shapes, capsys):
+    shutil.copytree(shapes, "scans")
+    exec(EXAMPLES[page], {})
+    assert capsys.readouterr().out
+
+
+def test_every_setting_is_in_the_reference():
+    assert re.findall(r"^\| `(\w+)`", (ROOT / "docs/settings.md").read_text(), re.MULTILINE) == list(tk.Recipe.model_fields)
+
+
+def test_links_lead_somewhere():
+    links = [page.parent / link for page in PAGES for link in re.findall(r"\]\(([\w./]+)", page.read_text(encoding="utf-8"))]
+    assert links
+    assert [link for link in links if not link.exists()] == []
