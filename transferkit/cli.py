@@ -1,12 +1,14 @@
 """The command line: parse, call, print. Heavy imports wait until a command needs them."""
 
 import gc
+import io
 import json
 import os
 import signal
 import sys
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -117,7 +119,9 @@ def predict(inputs: tuple[str, ...], top_k: int, out: Path | None, **opening: An
     if out:
         tables.write_table(out, parts)
     else:
-        tables.write_csv(sys.stdout, parts)
+        # A progress bar would be drawn over the rows.
+        with showing(False) if sys.stdout.isatty() else nullcontext():
+            tables.write_csv(sys.stdout, parts)
 
 
 @commands.command()
@@ -171,6 +175,8 @@ def main() -> None:
     from transferkit.api.startup import fewer_collections, keep_freed_memory
 
     keep_freed_memory()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # A class's name may be outside the locale's alphabet.
     usual = warnings.formatwarning
     warnings.formatwarning = lambda message, category, *place, **line: (
         f"Note: {message}\n" if category is DataWarning else usual(message, category, *place, **line)

@@ -17,6 +17,7 @@ MOST_BYTES = 1_000_000
 MOST_NESTING = 8
 SUFFIXES = (".yaml", ".yml")
 LOCATIONS = ("data", "dev", "test", "backbone", "weights")
+_KEYWORD_SETTINGS = ("depth", "pooling", "size", "head", "views", "tune_last", "effort", "device", "precision")
 
 Auto = Literal["auto"]
 Count = Annotated[int, Field(ge=1)]
@@ -137,6 +138,8 @@ def allowed_values(name: str) -> str:
 def _plain(name: str, value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
+    if name in _KEYWORD_SETTINGS and isinstance(value, str):
+        return value.lower()
     if name == "class_weights" and isinstance(value, str) and value.startswith("{"):
         return _parse(value, name)
     return value

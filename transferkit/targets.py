@@ -38,7 +38,7 @@ def class_name(value: Any) -> str | None:
         value = int(value)
     # macOS spells accents in folder names with combining marks, and tables with single characters.
     text = unicodedata.normalize("NFC", printable(str(value)))
-    return text.strip() or None
+    return text.strip("\0").strip() or None
 
 
 def printable(text: str) -> str:

@@ -34,7 +34,7 @@ def describe(path: Path, recipe: Recipe, record: dict[str, Any], metrics: dict[s
         if getattr(recipe, name) != "auto"
     }
     classes = sum(len(target["classes"]) for target in record["targets"].values())
-    lines = [f"Run {path}: {counted(record['counts']['train'], 'training picture')}, {classes:,} classes", ""]
+    lines = [f"{path}: {counted(record['counts']['train'], 'training picture')}, {classes:,} classes", ""]
     lines += [f"  {name:16}{value:8}  {meanings[name]}".rstrip() for name, value in shown.items()]
     lines += ["  * chosen automatically; each can be set by hand"] if automatic else []
     lines += ["", f"Training accuracy {metrics['train'].accuracy:.1%}"]
