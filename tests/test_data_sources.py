@@ -210,3 +210,21 @@ def test_idx_files():
 def test_the_built_in_digits():
     found = labelled("digits")
     assert (len(found.examples), found.classes.names) == (1797, tuple("0123456789"))
+
+
+def test_split_folders_may_have_longer_names():
+    write_folder("data/seg_train", 3)
+    write_folder("data/seg_test", 2, seed=1)
+    found = labelled("data")
+    assert (len(found.rows("train")), len(found.rows("test")), len(found.classes)) == (9, 6, 3)
+
+
+def test_fractions_that_overshoot_a_little_are_still_fractions():
+    pictures, labels = arrays(2)
+    overshot = np.where(pictures == 255, 1.03, np.where(pictures == 0, -0.02, pictures / 255))
+    assert content((overshot, labels)) == content((pictures, labels))
+
+
+def test_measurements_are_refused_as_labels():
+    with pytest.raises(tk.TransferkitError, match="measurements"):
+        labelled((arrays(10)[0], np.linspace(0.1, 0.9, 30)))

@@ -25,10 +25,14 @@ def test_python_examples(page, shapes, capsys):
 
 
 def test_every_setting_is_in_the_reference():
-    assert re.findall(r"^\| `(\w+)`", (ROOT / "docs/settings.md").read_text(), re.MULTILINE) == list(tk.Recipe.model_fields)
+    assert re.findall(r"^\| `(\w+)`", (ROOT / "docs/settings.md").read_text(), re.MULTILINE) == list(
+        tk.Recipe.model_fields
+    )
 
 
 def test_links_lead_somewhere():
-    links = [page.parent / link for page in PAGES for link in re.findall(r"\]\(([\w./]+)", page.read_text(encoding="utf-8"))]
+    links = [
+        page.parent / link for page in PAGES for link in re.findall(r"\]\(([\w./]+)", page.read_text(encoding="utf-8"))
+    ]
     assert links
     assert [link for link in links if not link.exists()] == []

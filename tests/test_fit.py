@@ -14,7 +14,7 @@ from torch import nn
 
 import transferkit as tk
 from transferkit.data import augmentation, splits
-from transferkit.training import solver
+from transferkit.training import systems
 
 
 def test_a_fit_learns_and_resolves_every_choice(run, shapes):
@@ -80,14 +80,28 @@ def test_the_test_split_influences_nothing(shapes):
 
 
 def test_dev_does_the_choosing_and_its_labels_are_matched_by_name(shapes):
-    write_folder("dev", 6, seed=3)
+    write_folder("dev", 12, seed=3)
     shutil.rmtree("dev/bar")
     write_folder("dev", 2, seed=4, names=["star"])
     with pytest.warns(tk.DataWarning, match="training lacks.*star"):
         run = tk.fit(shapes / "train", dev="dev", **TINY)
-    assert {trial["judged_on"] for trial in run.trials} == {12}
-    assert run.metrics["dev"].accuracy == pytest.approx(12 / 14)
+    assert {trial["judged_on"] for trial in run.trials} == {24}
+    assert run.metrics["dev"].accuracy == pytest.approx(24 / 26)
     assert run.metrics["dev"].unknown_classes == ["star"]
+
+
+def test_a_tiny_dev_set_is_scored_but_chooses_nothing(shapes):
+    run = tk.fit(shapes / "train", dev=write_folder("dev", 1, seed=3), **TINY)
+    assert (run.metrics["cross_validation"].count, run.metrics["dev"].count) == (60, 3)
+
+
+def test_pictures_that_an_earlier_run_was_tuned_on_never_count_as_held_out():
+    pictures, labels = arrays(20)
+    earlier = tk.fit(pictures[:30], labels[:30], **TINY, tune_last=2, epochs=1)
+    later = tk.fit(pictures, labels, backbone=earlier.path, tune_last=1)
+    assert later.metrics["cross_validation"].count == 30
+    with pytest.warns(tk.DataWarning, match="30 of these 30 pictures were also in training"):
+        tk.fit(arrays(5, seed=9), backbone=earlier.path).evaluate(pictures[:30], labels[:30])
 
 
 @pytest.mark.parametrize("counts", [(90, 8, 2), (6, 2, 1), (1, 1, 1)])
@@ -102,7 +116,7 @@ def test_rare_classes_train(counts, tune_last):
 
 def test_a_large_set_gives_up_a_dev_and_a_test_set(monkeypatch):
     monkeypatch.setattr(splits, "MOST_CROSS_VALIDATED", 500)
-    monkeypatch.setattr(solver, "MOST_EXACT_ROWS", 700)
+    monkeypatch.setattr(systems, "MOST_EXACT_ROWS", 700)
     run = tk.fit(arrays(300), **TINY, effort="quick")
     assert set(run.metrics) == {"train", "dev", "test"}
     assert 40 < run.metrics["dev"].count < 70

@@ -10,7 +10,7 @@ import torchvision
 from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from making import SHAPES, TINY, arrays
-from torch.utils.data import DataLoader, Dataset, TensorDataset
+from torch.utils.data import DataLoader, Dataset, SubsetRandomSampler, TensorDataset
 
 import transferkit as tk
 
@@ -74,7 +74,7 @@ def test_from_a_script_to_a_run(backbone, shapes, tune_last):
     )
 
 
-@pytest.mark.parametrize(("tune_last", "views", "passes"), [(1, 0, 1), (2, 0, 1), (2, 2, 3), (2, "fresh", 7)])
+@pytest.mark.parametrize(("tune_last", "views", "passes"), [(1, 0, 1), (2, 0, 1), (2, 2, 3), (2, "fresh", 8)])
 def test_the_trunk_runs_once_per_view_and_never_changes(backbone, tune_last, views, passes):
     model = tk.TransferModel(backbone, 3, tune_last)
     seen, before = watch_stem(model), model.backbone.fingerprints()
@@ -197,3 +197,21 @@ def test_a_nan_loss_stops_before_it_spoils_the_weights(backbone):
     with pytest.raises(tk.TransferkitError, match="NaN"):
         trainer(1).fit(model, DataLoader(TensorDataset(images, labels), 4))
     assert all(parameter.isfinite().all() for parameter in model.parameters())
+
+
+def test_a_loaders_sampler_decides_which_examples_it_holds(backbone):
+    dataset = TensorDataset(*tensors(20))
+    train, dev = (DataLoader(dataset, 8, sampler=SubsetRandomSampler(rows)) for rows in (range(39), range(39, 60)))
+    model = tk.TransferModel(backbone, 3)
+    trainer(1).fit(model, train, dev)
+    metrics = tk.save_run(model, train, dev=dev).metrics
+    assert (metrics["train"].count, metrics["dev"].count) == (39, 21)
+
+
+def test_a_trainer_predicts_from_a_data_module_and_from_bytes_of_any_size(backbone, shapes):
+    data, model = tk.DataModule(shapes, backbone), tk.TransferModel(backbone, 3)
+    trainer(1).fit(model, data)
+    assert torch.cat(trainer(1).predict(model, data)).shape == (30, 3)
+    small = torch.tensor(arrays(4, seed=5)[0]).permute(0, 3, 1, 2)
+    large = small.repeat_interleave(3, 2).repeat_interleave(3, 3)
+    assert model(large).argmax(1).tolist() == model(small).argmax(1).tolist() == [0, 1, 2] * 4

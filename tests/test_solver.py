@@ -4,8 +4,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from transferkit.training import solver
+from transferkit.training import solver, systems
 from transferkit.training.calibration import find_sharpness
+from transferkit.training.problem import Problem
 
 KINDS = pytest.mark.parametrize("kind", ["linear", "kernel"])
 
@@ -13,7 +14,7 @@ KINDS = pytest.mark.parametrize("kind", ["linear", "kernel"])
 def problem(features, labels, units=None, **options):
     units = np.arange(len(labels)) if units is None else units
     options = {"class_weights": np.ones(labels.max() + 1), **options}
-    return solver.Problem(torch.tensor(features).float(), labels, units, device=torch.device("cpu"), **options)
+    return Problem(torch.tensor(features).float(), labels, units, device=torch.device("cpu"), **options)
 
 
 def clusters(count, width=20, seed=0):
@@ -24,7 +25,7 @@ def clusters(count, width=20, seed=0):
 @pytest.fixture(params=["by row", "by column"])
 def _either_system(request, monkeypatch):
     if request.param == "by column":
-        monkeypatch.setattr(solver, "MOST_EXACT_ROWS", 0)
+        monkeypatch.setattr(systems, "MOST_EXACT_ROWS", 0)
 
 
 @KINDS
@@ -49,10 +50,10 @@ def test_both_systems_find_the_same_head(kind, monkeypatch):
     dev_features, dev_labels = clusters(60, seed=1)
     task = problem(features, labels, dev=(torch.tensor(dev_features).float(), dev_labels))
     by_row = solver.solve(task, kind, 0.3)
-    monkeypatch.setattr(solver, "MOST_EXACT_ROWS", 0)
-    monkeypatch.setattr(solver, "ROWS_AT_ONCE", 32)
+    monkeypatch.setattr(systems, "MOST_EXACT_ROWS", 0)
+    monkeypatch.setattr(systems, "ROWS_AT_ONCE", 32)
     for columns in (4096, 4):
-        monkeypatch.setattr(solver, "MOST_COLUMNS", columns)
+        monkeypatch.setattr(systems, "MOST_COLUMNS", columns)
         head = solver.solve(task, kind, 0.3).head
         torch.testing.assert_close(head(task.dev[0]), by_row.held_out.logits, atol=0.03, rtol=0)
 
@@ -74,6 +75,18 @@ def test_the_kernel_head_learns_what_no_line_separates():
     features = np.random.default_rng(0).normal(size=(300, 2))
     task = problem(features, (features.prod(1) > 0).astype(int))
     assert solver.solve(task, "kernel").held_out.error < 0.12 < 0.3 < solver.solve(task, "linear").held_out.error
+
+
+@KINDS
+@pytest.mark.usefixtures("_either_system")
+@pytest.mark.parametrize("with_dev", [False, True])
+def test_scoring_many_rows_in_parts_gives_the_same_scores(kind, with_dev, monkeypatch):
+    dev_features, dev_labels = clusters(60, seed=1)
+    task = problem(*clusters(90), dev=(torch.tensor(dev_features).float(), dev_labels) if with_dev else None)
+    kept = solver.solve(task, kind).held_out.logits
+    monkeypatch.setattr(systems, "MOST_KEPT_ROWS", 0)
+    monkeypatch.setattr(systems, "ROWS_AT_ONCE", 7)
+    torch.testing.assert_close(solver.solve(task, kind).held_out.logits, kept, atol=0.01, rtol=0)
 
 
 def test_regularisation_follows_held_out_loss():

@@ -14,7 +14,7 @@ from typing import Any
 
 import click
 
-from transferkit import __version__
+from transferkit import __version__, store
 from transferkit.errors import DataWarning, TransferkitError
 from transferkit.progress import showing
 from transferkit.recipe import Recipe, allowed_values
@@ -115,13 +115,21 @@ def predict(inputs: tuple[str, ...], top_k: int, out: Path | None, **opening: An
     from transferkit import tables
 
     _check_output(out, inputs, (".csv", ".tsv", ".txt", ".parquet", ""))
-    parts = (part.columns() for part in _open(**opening).predict_batches(list(inputs), top_k=top_k))
+    readable = []
+
+    def columns(part: Any) -> dict[str, Any]:
+        readable.append(not all(part.errors))
+        return part.columns()
+
+    parts = map(columns, _open(**opening).predict_batches(list(inputs), top_k=top_k))
     if out:
         tables.write_table(out, parts)
     else:
         # A progress bar would be drawn over the rows.
         with showing(False) if sys.stdout.isatty() else nullcontext():
             tables.write_csv(sys.stdout, parts)
+    if not any(readable):
+        raise TransferkitError("None of the inputs can be read.")
 
 
 @commands.command()
@@ -139,6 +147,8 @@ def embed(inputs: tuple[str, ...], out: Path, **opening: Any) -> None:
 def _check_output(out: Path | None, inputs: tuple[str, ...], suffixes: tuple[str, ...]) -> None:
     if out and (out.is_dir() or out.suffix.lower() not in suffixes):
         raise TransferkitError(f"--out {out} must name a file that ends in {', '.join(filter(None, suffixes))}.")
+    if out and out.name in store.FILES and store.is_run(out.parent):
+        raise TransferkitError(f"--out {out} is a part of that run, and would be lost. Choose another name.")
     if out and out.exists() and any(os.path.exists(each) and out.samefile(each) for each in inputs):
         raise TransferkitError(f"--out {out} is also an input, and would be lost. Choose another name.")
 

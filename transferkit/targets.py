@@ -32,6 +32,8 @@ def class_name(value: Any) -> str | None:
     """A label as text, or None where there is none."""
     if hasattr(value, "item"):
         value = value.item()
+    if isinstance(value, bytes):
+        value = value.decode(errors="backslashreplace")
     if value is None or value != value:
         return None
     if isinstance(value, float) and value.is_integer():

@@ -73,7 +73,6 @@ def train(source: Any, settings: dict[str, Any], overwrite: bool, logger: Any = 
         # The data comes first: its mistakes are the commonest, and can be reported before torch is imported.
         labelled = Labelled(recipe, given["data"], given["dev"], given["test"])
         labelled.class_weights(recipe.class_weights)
-        labelled.hold_out_if_large()
         identity["data"] = labelled.fingerprint()
 
         import torch
@@ -92,6 +91,9 @@ def train(source: Any, settings: dict[str, Any], overwrite: bool, logger: Any = 
             say(f"{out} already holds this run; nothing to do.")
             return Run(out, module=origins[0].source.module, device=recipe.device)
         store.check_destination(out, overwrite)
+        if origins[0].ready:
+            labelled.mark_seen(origins[0].ready.tuned_on)
+        labelled.hold_out_if_large()
         say(f"Training on {counted(len(labelled.rows(TRAIN)), 'picture')} of {len(labelled.classes):,} classes.")
         _note_unchecked(labelled)
 
@@ -111,5 +113,9 @@ def _digest(value: Any) -> str:
 
 
 def _note_unchecked(labelled: Labelled) -> None:
-    if not len(labelled.rows(DEV)) and (names := labelled.classes_in_one_unit()):
+    if len(labelled.choosing_dev()):
+        return
+    if count := len(labelled.rows(DEV)):
+        note(f"Dev has only {counted(count, 'picture')}, so it is scored, but cross-validation makes the choices.")
+    if names := labelled.classes_in_one_unit():
         note(f"The held-out score does not check classes that have only one picture or one group: {some(names, 10)}.")

@@ -34,7 +34,7 @@ def load(
 ) -> "Run":
     """Open a saved run.
 
-    In float32, scores do not depend on the machine or on what else is in the batch. `precision="auto"` uses bfloat16
+    In float32, scores agree across machines and batch sizes. `precision="auto"` uses bfloat16
     where that is faster. `module` is needed by a run whose backbone was your own `nn.Module`; its weights are unused.
     """
     run = Run(Path(path).expanduser(), device=device, precision=precision, module=module)
@@ -128,7 +128,7 @@ class Run:
         trained = {
             key for key, split in zip(self._examples["digest"], self._examples["split"], strict=True) if split == TRAIN
         }
-        if seen := sum(key in trained for key in keys):
+        if seen := sum(key in trained or key in self.backbone.tuned_on for key in keys):
             note(f"{seen:,} of these {counted(len(keys), 'picture')} were also in training, which flatters the score.")
         scores = np.concatenate([part.scores for part in self.predictor.predict(examples, pictures=pictures)])[rows]
         units, _ = splits.find_units(keys, [examples[row].group for row in rows], 0)
@@ -136,6 +136,8 @@ class Run:
 
     def predictions(self) -> Predictions:
         """What was predicted during the fit. Its metadata says each row's split and given label, and which model."""
+        if store.read_record(self.path) != self._record:
+            raise TransferkitError(f"{self.path} has been overwritten since this run was opened. Load it again.")
         stored = read_table(self.path / store.PREDICTIONS, ()).columns
         known = {name: [values[row] for row in stored["row"]] for name, values in self._examples.items()}
         ids = known.pop("id")

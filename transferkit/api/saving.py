@@ -13,7 +13,7 @@ import safetensors.torch
 from transferkit import __version__, store
 from transferkit.analysis.metrics import measure
 from transferkit.api.run import Run
-from transferkit.data.examples import TEST, TRAIN, columns_of, metadata_names
+from transferkit.data.examples import DEV, TEST, TRAIN, columns_of, metadata_names
 from transferkit.data.labelled import Labelled
 from transferkit.errors import first_line
 from transferkit.inference.predictor import Predictor
@@ -55,10 +55,13 @@ def save(
     train = labelled.sample(labelled.rows(TRAIN), MOST_TRAINING_PREDICTIONS, 1)
     scored = [Scored(TRAIN, "final", train, extractor.logits(backbone, head, train))]
     scored += [outcome.held_out] if outcome.held_out else []
-    if len(test := labelled.rows(TEST)):
-        # In float32, as `evaluate` would score it.
-        exact = Extractor(labelled.pictures, predictor.compute, extractor.seed)
-        scored.append(Scored(TEST, "final", test, exact.logits(backbone, head, test)))
+    for split in (DEV, TEST):
+        if len(rows := labelled.rows(split)) and split not in (each.split for each in scored):
+            # In float32, as `evaluate` would score it.
+            exact = Extractor(labelled.pictures, predictor.compute, extractor.seed)
+            scored.append(Scored(split, "final", rows, exact.logits(backbone, head, rows)))
+    if outcome.recipe.tune_last != 1:
+        backbone.tuned_on |= labelled.digests(labelled.rows(TRAIN))
 
     metrics, tables = {}, []
     for each in scored:

@@ -2,6 +2,7 @@
 
 import copy
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from transferkit import store
 from transferkit.api import saving
 from transferkit.api.run import Run
 from transferkit.data.examples import DEV
-from transferkit.data.memory import class_names
+from transferkit.data.memory import AsLoaded, class_names
 from transferkit.errors import TransferkitError
 from transferkit.models.devices import Compute
 from transferkit.studies.selection import Outcome, Scored
@@ -41,13 +42,7 @@ def save_run(
     folder = Path(out).expanduser() if out else None
     store.check_destination(folder, overwrite)
     if not isinstance(data, DataModule):
-        if (names := class_names(data)) and model.targets == as_targets(len(names)):
-            # The model learnt the Dataset's own numbers, which need not be in the order of the names.
-            model.name_classes(only(as_targets(names)))
-        # Nothing may be held out now: the model has seen all of it.
-        data = DataModule(data, model.backbone, dev=dev, dev_fraction=0)
-        if not set(data.classes) <= set(only(model.targets).names):
-            raise TransferkitError("The data's classes are not the model's. Pass the data that the model trained on.")
+        data = _as_data_module(model, data, dev)
     elif dev is not None:
         raise TransferkitError("A tk.DataModule has its own dev split. Leave dev out.")
     labelled, classes = data.labelled, model.adopt(data.labelled.classes)
@@ -56,7 +51,7 @@ def save_run(
     head = copy.deepcopy(model.head).to(compute.device, torch.float32)
     extractor = Extractor(labelled.pictures, compute, data.settings.seed)
     scored = None
-    if len(rows := labelled.rows(DEV)):
+    if len(rows := labelled.choosing_dev()):
         labels = labelled.encoded(rows, classes)
         weights = model.class_weights.cpu().numpy()
         held_out = HeldOut.calibrate(extractor.logits(backbone, head, rows), labels, labels >= 0, weights, 1.0)
@@ -74,3 +69,16 @@ def save_run(
     )
     outcome = Outcome(backbone, head, recipe, scored)
     return saving.save(outcome, model.targets, labelled, extractor, saving.History(notes=data.notes), folder, overwrite)
+
+
+def _as_data_module(model: TransferModel, train: Any, dev: Any) -> DataModule:
+    """The model learnt the loaders' own numbers, so its order of names is the one that reads them."""
+    loaded = AsLoaded.of(train)
+    names = [str(name) for name in class_names(loaded.source)]
+    if names and model.targets == as_targets(len(names)):
+        model.name_classes(only(as_targets(names)))
+    known = only(model.targets).names
+    if not isinstance(dev, str | os.PathLike | None):
+        dev = replace(AsLoaded.of(dev), names=known)
+    # Nothing may be held out now: the model has seen all of it.
+    return DataModule(replace(loaded, names=known), model.backbone, dev=dev, dev_fraction=0)

@@ -8,9 +8,9 @@ from transferkit.errors import counted
 from transferkit.recipe import Recipe
 
 _SPLITS = {
-    "cross_validation": ("Cross-validated", "each left out in turn"),
-    "dev": ("Dev", "held out"),
+    "cross_validation": ("Cross-validated", "each scored by a head that had not seen it"),
     "held_out": ("Held-out", "before a last fit on everything"),
+    "dev": ("Dev", "held out"),
     "test": ("Test", "which influenced no choice"),
 }
 
@@ -41,11 +41,12 @@ def describe(path: Path, recipe: Recipe, record: dict[str, Any], metrics: dict[s
     for split, (title, remark) in _SPLITS.items():
         if split in metrics:
             lines.append(f"{title} accuracy {metrics[split].with_interval()}")
-            # The best of many candidates on the same examples owes something to luck.
-            remark += "; optimistic, as they also chose the settings" if automatic and split != "test" else ""
             lines.append(f"  on {counted(metrics[split].count, 'picture')}, {remark}")
+            # The best of many candidates on the same examples owes something to luck.
+            if automatic and split == next((each for each in _SPLITS if each in metrics and each != "test"), None):
+                lines.append("  and optimistic, since they also chose the settings")
     if len(metrics) == 1:
-        lines.append("Held-out accuracy not checked. It needs a dev split, or two pictures or groups of a class.")
+        lines.append("Held-out accuracy not checked. It needs a dev split, or two new pictures or groups of a class.")
     elif recipe.baseline_error is not None:
         lines.append(f"Baseline accuracy {1 - recipe.baseline_error:.1%}, as given")
     return "\n".join(lines)

@@ -1,6 +1,7 @@
 """Folders of pictures: one per class, at the top or under train, dev and test."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -28,10 +29,11 @@ def read_labelled(folder: Path) -> list[Example]:
     )
     if wrapped:
         folder, listing = folder / listing[0][0][0], [(parents[1:], path) for parents, path in listing]
-    level = int(_has_splits(folder, listing))
+    split_of = _split_folders(folder, listing)
+    level = int(bool(split_of))
     examples, unlabelled = [], []
     for parents, path in listing:
-        split = SPLIT_NAMES.get(parents[0].lower()) if level and parents else None
+        split = split_of.get(parents[0]) if parents else None
         if len(parents) > level and (split or not level):
             examples.append(Example(printable(path), path, class_name(parents[level]), split))
         else:
@@ -62,20 +64,27 @@ def table_hint(folder: Path) -> str:
     return f" To use a table, give its path: {some(found, 3)}." if found else ""
 
 
-def _has_splits(folder: Path, listing: Listing) -> bool:
-    """A folder called train is a split if it holds folders, and a class of vehicle if it holds pictures."""
+def _split_folders(folder: Path, listing: Listing) -> dict[str, str]:
+    """The split of each top folder, if they are splits: train is one if it holds folders, and else a vehicle."""
     tops = {parents[0] for parents, _ in listing if parents}
-    nested = {parents[0] for parents, _ in listing if len(parents) > 1 and parents[0].lower() in SPLIT_NAMES}
-    others = sorted(top for top in tops if top.lower() not in SPLIT_NAMES)
-    if not nested:
-        return not others and TRAIN in {SPLIT_NAMES[top.lower()] for top in tops}
-    if others and len(tops - set(others)) == 1:
-        (name,) = nested
+    nested = {parents[0] for parents, _ in listing if len(parents) > 1}
+    exact = {top: SPLIT_NAMES[top.lower()] for top in tops if top.lower() in SPLIT_NAMES}
+    # Names such as seg_train and test_set count when every folder has one.
+    loose = {
+        top: SPLIT_NAMES[word] for top in nested for word in re.findall("[a-z]+", top.lower()) if word in SPLIT_NAMES
+    }
+    if len(tops) > 1 and len(set(loose.values())) == len(tops):
+        return loose
+    others = sorted(tops - exact.keys())
+    if not nested & exact.keys():
+        return exact if not others and TRAIN in exact.values() else {}
+    if others and len(exact) == 1:
+        (name,) = exact
         raise TransferkitError(
             f"{folder / name} could be a split or a class, since it stands beside {some(others, 3)}. "
             f"If it is a split, give {folder / name} as the data. If it is a class, rename it."
         )
-    return True
+    return exact
 
 
 def _pictures(folder: Path) -> Listing:

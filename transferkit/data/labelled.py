@@ -3,6 +3,7 @@
 import copy
 import json
 import os
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,6 +22,7 @@ from transferkit.recipe import Recipe
 from transferkit.targets import Classes, Targets, in_natural_order
 
 MOST_CLASSES = 5_000
+FEWEST_TO_CHOOSE = 20
 LEFT_OUT = "left_out"
 
 
@@ -45,6 +47,7 @@ class Labelled:
             keys, groups = [self.pictures.keys[row] for row in rows], [self.examples[row].group for row in rows]
             units, self.lots[rows] = splits.find_units(keys, groups, recipe.seed)
             self.units[rows] = units + self.units.max() + 1
+        self.unseen = np.ones(len(self.labels), bool)
         self._handle_copies()
         # Only training pictures may guide the choice of input size.
         self.typical_side = int(np.median(np.array(self.pictures.sides)[self.rows(TRAIN)]))
@@ -53,20 +56,46 @@ class Labelled:
     def rows(self, split: str) -> np.ndarray:
         return np.flatnonzero(self.splits == split)
 
-    def hold_out(self, split: str, share: float) -> None:
+    def choosing_dev(self) -> np.ndarray:
+        """The dev rows, if they are enough to choose and calibrate by."""
+        dev = self.rows(DEV)
+        return dev if len(dev) >= min(FEWEST_TO_CHOOSE, len(self.rows(TRAIN))) else dev[:0]
+
+    def digests(self, rows: np.ndarray) -> frozenset[str]:
+        return frozenset(self.pictures.keys[row] for row in rows)
+
+    def mark_seen(self, digests: frozenset[str]) -> None:
+        """Layers that were tuned on a picture know its label, so it may train again but never judge."""
+        if not digests:
+            return
+        seen = [key in digests for key in self.pictures.keys]
+        self.unseen = ~np.isin(self.units, self.units[seen])
+        self.splits[~self.unseen & (self.splits != TRAIN)] = LEFT_OUT
+        if count := int((~self.unseen).sum()):
+            note(f"The backbone was tuned on {counted(count, 'picture')} here, which no held-out score includes.")
+
+    def pick(self, rows: np.ndarray, share: float, from_the_top: bool = False) -> np.ndarray:
+        """A share of the rows that can be held out of them."""
+        rows = rows[self.unseen[rows]]
+        lots = 1 - self.lots[rows] if from_the_top else self.lots[rows]
+        return rows[splits.hold_out(self.labels[rows], lots, share)] if len(rows) else rows
+
+    def hold_out(self, split: str, share: float, most_share: float = 1) -> None:
         """Move a share of the training rows to dev or test, if that split is empty."""
         train = self.rows(TRAIN)
         if share and not len(self.rows(split)):
             # Test takes from the other end of the lots, so that neither split depends on the other.
-            lots = self.lots[train] if split == DEV else 1 - self.lots[train]
-            self.splits[train[splits.hold_out(self.labels[train], lots, share)]] = split
+            picked = self.pick(train, share, from_the_top=split == TEST)
+            if len(picked) <= most_share * len(train):
+                self.splits[picked] = split
 
     def hold_out_if_large(self) -> None:
         count = len(self.rows(TRAIN))
         if count > splits.MOST_CROSS_VALIDATED and not len(self.rows(DEV)):
             share = splits.held_out_share(count, len(self.classes), 1 / 16)
-            self.hold_out(DEV, share)
-            self.hold_out(TEST, share)
+            # With a few large groups, or very small classes, even the least that can be held out is too much to lose.
+            for split in (DEV, TEST):
+                self.hold_out(split, share, most_share=1 / 8)
 
     def sample(self, rows: np.ndarray, count: int, fewest_per_class: int = 3) -> np.ndarray:
         return rows[splits.sample(self.labels[rows], self.lots[rows], count, fewest_per_class)] if len(rows) else rows
@@ -117,13 +146,17 @@ class Labelled:
             raise TransferkitError(
                 f"The labels name {len(names):,} classes; the limit is {MOST_CLASSES:,}. Check them."
             )
+        if sum(bool(re.fullmatch(r"-?\d+\.\d+", name)) for name in names) > max(20, len(self.rows(TRAIN)) / 2):
+            raise TransferkitError(
+                f"The labels look like measurements, not classes: {some(names)}. Group them into classes."
+            )
         self.classes = Classes(names)
 
     def _handle_copies(self) -> None:
         copies: dict[str, list[int]] = defaultdict(list)
         for row in np.flatnonzero(self.splits != LEFT_OUT).tolist():
             copies[self.pictures.keys[row]].append(row)
-        repeated, conflicting, leaked = [], [], []
+        repeated, conflicting, leaked, joining = [], [], [], []
         for rows in (rows for rows in copies.values() if len(rows) > 1):
             first = min(rows, key=lambda row: (TRAIN, DEV, TEST).index(self.splits[row]))
             for row in (row for row in rows if row != first):
@@ -133,6 +166,8 @@ class Labelled:
                 if self.splits[row] != self.splits[first]:
                     leaked.append(pair)
                     self.splits[row] = LEFT_OUT
+                elif self.examples[row].group != self.examples[first].group:
+                    joining.append(pair)
                 elif self.examples[row].label == self.examples[first].label:
                     repeated.append(pair)
         if leaked:
@@ -142,6 +177,8 @@ class Labelled:
             )
         if conflicting:
             note(f"Found {counted(len(conflicting), 'duplicate')} under another label: {some(conflicting, 3)}.")
+        if joining:
+            note(f"Duplicates join different groups, which are then held out together: {some(joining, 3)}.")
         if repeated:
             note(f"Found {counted(len(repeated), 'duplicate')}; copies are never split apart: {some(repeated, 3)}.")
 

@@ -42,12 +42,16 @@ def read_listed(
     cells = {role: table.columns[name] for role, name in roles.items() if name}
     others = {name: values for name, values in table.columns.items() if name not in roles.values()}
 
+    # A table of predictions spells its paths from the working folder, wherever it was saved.
+    opening = [written for written in cells["path"][:20] if written and isinstance(written, str)]
+    homes = (home for home in (file.parent, Path()) if any(os.path.exists(_locate(home, each)) for each in opening))
+    home = next(homes, file.parent)
     examples = []
     for row, written in enumerate(cells["path"]):
         if not isinstance(written, str | None):
             raise TransferkitError(f"The column {roles['path']!r} of {file} holds {type(written).__name__}, not paths.")
         written = (written or "").strip()
-        item = _locate(file.parent, written) if written else None
+        item = _locate(home, written) if written else None
         # Predictions repeat the table's own spelling, so that they can be joined to it.
         name = (item or f"{file}, line {table.lines[row]}") if labelled else written
         example = Example(name, item, metadata={name: values[row] for name, values in others.items()})

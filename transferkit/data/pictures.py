@@ -36,6 +36,8 @@ class Pictures:
         """Whether the pictures are a user's own tensors, to be used as they come."""
         if self.prepared and len(draws) < len(self.items):
             raise TransferkitError("Tensors from your own Dataset cannot be mixed with files, which are prepared here.")
+        self.varies = False
+        """After `check`, whether a Dataset was seen to draw at random."""
         self.keys: list[str] = []
         """After `check`, a digest of each picture's pixels."""
         self.sides: list[int] = []
@@ -53,12 +55,16 @@ class Pictures:
                     if isinstance(pixels, UnreadableError):
                         failures[row] = str(pixels)
                         continue
-                    self.keys[row] = xxhash.xxh3_128_hexdigest(str(pixels.shape).encode() + pixels.tobytes())
+                    self.keys[row] = _digest(pixels)
                     self.sides[row] = max(pixels.shape)
                     if self.repeatable and kept_bytes < MOST_KEPT_BYTES:
                         self._kept[row] = pixels
                         kept_bytes += pixels.nbytes
                 advance(len(rows))
+        if not self.repeatable:
+            rows = range(0, len(self.items), max(1, len(self.items) // 32))
+            again = zip(rows, self._each(self._decode, rows), strict=True)
+            self.varies = any(isinstance(new, np.ndarray) and _digest(new) != self.keys[row] for row, new in again)
         return failures
 
     def content(self, row: int, size: int) -> str:
@@ -139,6 +145,10 @@ def stack(loaded: Sequence[Any]) -> np.ndarray:
         raise TransferkitError(f"Your Dataset gives tensors of shapes {sorted(shapes)[:2]}. Resize them to one shape.")
     batch = np.stack(loaded)
     return batch.transpose(0, 3, 1, 2) if batch.dtype == np.uint8 else batch
+
+
+def _digest(pixels: np.ndarray) -> str:
+    return xxhash.xxh3_128_hexdigest(str(pixels.shape).encode() + pixels.tobytes())
 
 
 def _is_prepared(item: Any) -> bool:

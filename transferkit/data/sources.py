@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from transferkit import tables
+from transferkit import store, tables
 from transferkit.data import folders, idx, memory
 from transferkit.data.examples import Example
 from transferkit.data.listed import read_listed
@@ -30,6 +30,8 @@ def read_labelled(
 def _read_labelled(data: Any, label_column: str | None, group_column: str | None) -> list[Example]:
     if isinstance(data, str | os.PathLike):
         path = Path(data).expanduser()
+        if store.is_run(path):
+            raise TransferkitError(f"{path} is a run, not data. To fit it again, give {path / store.RECIPE}.")
         if path.is_dir():
             return idx.read_idx(path) if idx.image_files(path) else folders.read_labelled(path)
         if str(data) == "digits" and not path.exists():
@@ -45,7 +47,7 @@ def _read_labelled(data: Any, label_column: str | None, group_column: str | None
         return memory.from_items(*data)
     if memory.is_array(data):
         raise TransferkitError("An array alone has no labels. Give the pair (pictures, labels).")
-    return memory.from_dataset(_dataset_of(data), labelled=True)
+    return memory.from_dataset(data, labelled=True)
 
 
 def read_unlabelled(inputs: Any) -> list[Example]:
@@ -59,7 +61,7 @@ def read_unlabelled(inputs: Any) -> list[Example]:
     if isinstance(inputs, str | os.PathLike | bytes | Image.Image):
         inputs = [inputs]
     if any(kind.__module__.startswith("torch.utils.data") for kind in type(inputs).__mro__):
-        return memory.from_dataset(_dataset_of(inputs), labelled=False)
+        return memory.from_dataset(inputs, labelled=False)
     if not isinstance(inputs, Iterable):
         raise TransferkitError(f"A {type(inputs).__name__} is not a picture. Give paths, PIL images or arrays.")
     given, examples = memory.from_items(list(inputs)), []
@@ -77,10 +79,6 @@ def read_unlabelled(inputs: Any) -> list[Example]:
     if not examples:
         raise TransferkitError("There are no inputs. Give pictures, folders or a table.")
     return examples
-
-
-def _dataset_of(data: Any) -> Any:
-    return data.dataset if hasattr(data, "batch_sampler") else data
 
 
 def _scikit_learn_digits() -> list[Example]:

@@ -11,7 +11,7 @@ from torch import nn
 from transferkit import store
 from transferkit.data.examples import Example, columns_of, metadata_names
 from transferkit.data.pictures import Pictures, stack
-from transferkit.errors import TransferkitError
+from transferkit.errors import TransferkitError, note
 from transferkit.inputs.image import UnreadableError
 from transferkit.models import libraries, loading
 from transferkit.models.backbone import Backbone
@@ -64,6 +64,12 @@ class Predictor:
                 "way. Give it a Dataset or DataLoader that does, or train on files or 8-bit pictures."
             )
         size = self.backbone.size
+        if pictures.prepared and not self.prepared:
+            note(
+                f"Tensors are used as they come, and this run expects them at {size} x {size} pixels with mean "
+                f"{self.backbone.architecture.mean} and deviation {self.backbone.architecture.std} taken out. "
+                "Give files or 8-bit pictures to have that done."
+            )
         batch_size = self.compute.batch_size(size)
         length = max(batch_size, ROWS_PER_PART // batch_size * batch_size if size <= 256 else 0)
         spans = [range(start, min(start + length, len(examples))) for start in range(0, len(examples), length)]

@@ -1,6 +1,7 @@
 """From a file, a PIL image or an array to the upright 8-bit RGB picture that a viewer shows."""
 
 import io
+import math
 import os
 import warnings
 from typing import Any
@@ -30,8 +31,8 @@ def decode(source: Any, size: int = REDUCED_SIDE) -> np.ndarray:
     try:
         if isinstance(source, Image.Image):
             return _reduce(source.copy(), side)
-        if isinstance(source, np.ndarray):
-            return _reduce(_from_array(source), side)
+        if isinstance(source, np.ndarray | list):
+            return _reduce(_from_array(np.asarray(source)), side)
         with io.BytesIO(source) if isinstance(source, bytes) else _open(source) as file:
             picture = Image.open(file, formats=FORMATS)
             if picture.width * picture.height > MOST_PIXELS:
@@ -59,17 +60,14 @@ def to_bytes(array: np.ndarray) -> np.ndarray:
         return array
     if array.dtype.kind not in "biuf" or not array.size:
         raise UnreadableError(f"an array of {array.dtype} with shape {array.shape} holds no pixels")
-    low, high = array.min(), array.max()
-    if not 0 <= low <= high <= 65535:
-        raise UnreadableError(
-            f"pixel values run from {low:g} to {high:g}, not from 0 to 1 or to 255; "
-            "pass tensors that are already normalised as a torch Dataset"
-        )
-    if (array.dtype.kind == "u" and array.itemsize == 2) or high > 255:
-        factor = 1 / 257
-    else:
-        factor = 255 if array.dtype.kind in "bf" and high <= 1 else 1
-    return np.rint(array * np.float32(factor)).astype(np.uint8)
+    low, high = float(array.min()), float(array.max())
+    # Resizing and added noise overshoot a little, at both ends; normalising goes far below zero.
+    if not -0.12 * high <= low <= high <= 65535:
+        advice = "replace the NaN" if math.isnan(low) else "pass tensors that are already normalised as a torch Dataset"
+        raise UnreadableError(f"pixel values run from {low:g} to {high:g}, not from 0 to 1 or to 255; {advice}")
+    sixteen_bits = (array.dtype.kind == "u" and array.itemsize == 2) or high > 2 * 255
+    factor = 1 / 257 if sixteen_bits else 255 if high < 2 else 1
+    return np.rint(array * np.float32(factor)).clip(0, 255).astype(np.uint8)
 
 
 def _open(path: Any) -> io.BufferedReader:

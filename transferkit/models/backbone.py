@@ -42,6 +42,8 @@ class Backbone(nn.Module):
                 f"{self.name} cannot take pictures of {size} x {size} pixels: {first_line(error)}. Set another size."
             ) from error
         self.pooling = "native"
+        self.tuned_on: frozenset[str] = frozenset()
+        """Digests of the pictures that its layers have been tuned on, which can never again count as held out."""
         self.native_width: int = output.shape[1]
         self.taps: dict[int, Tap] = {}
         self.starts: list[int] = []
@@ -95,6 +97,9 @@ class Backbone(nn.Module):
                 f"not {tuple(images.shape)}."
             )
         if not images.is_floating_point():
+            if images.shape[2:] != (self.size, self.size):
+                resized = nn.functional.interpolate(images.float(), self.size, mode="bicubic", antialias=True)
+                images = resized.clamp(0, 255)
             images = self.normalize(images)
         images = images.expand(-1, len(self.mean), -1, -1)
         return images.to(self.mean.dtype, memory_format=self.architecture.layout, copy=True)

@@ -56,9 +56,9 @@ class Cut:
         return self.frozen == self.backbone.depth
 
     @property
-    def count(self) -> int:
-        """How many tensors the trunk gives."""
-        return 1 if self.after_pooling else sum(slot.kind == "rows" for slot in self.slots)
+    def names(self) -> list[str]:
+        """One for each tensor that the trunk gives. Which these are depends on the layers after the cut too."""
+        return [f"{self.crossing} {position}" for position, slot in enumerate(self.slots) if slot.kind == "rows"]
 
     def trunk(self, images: torch.Tensor) -> list[torch.Tensor]:
         if self.after_pooling:

@@ -9,6 +9,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import xxhash
 from torch import nn
@@ -113,7 +114,12 @@ def saved_state(backbone: Backbone) -> State:
     copied = copy.deepcopy(backbone).cpu().float()
     with copied.evaluating():
         check = copied(copied.probe(1))
-    return {"check": check, **{f"backbone.{name}": tensor for name, tensor in copied.body.state_dict().items()}}
+    digests = np.frombuffer(bytearray.fromhex("".join(sorted(backbone.tuned_on))), np.uint8).reshape(-1, 16)
+    return {
+        "check": check,
+        "tuned_on": torch.from_numpy(digests),
+        **{f"backbone.{name}": tensor for name, tensor in copied.body.state_dict().items()},
+    }
 
 
 def portable(backbone: Backbone, state: State) -> dict[str, Any]:
@@ -144,6 +150,7 @@ def rebuild(description: Mapping[str, Any], state: State | None = None, module: 
         description["depth"], description["pooling"]
     )
     if state is not None:
+        rebuilt.tuned_on = frozenset(digest.tobytes().hex() for digest in state["tuned_on"].numpy())
         found, expected = rebuilt(rebuilt.probe(1)), state["check"]
         if found.shape != expected.shape or not (found - expected).norm() <= 1e-2 * expected.norm():
             advice = "Pass the module that it was trained with" if module else "Install the versions in its run.json"

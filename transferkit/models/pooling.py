@@ -1,5 +1,6 @@
 """From a layer's output to one vector per example."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -43,6 +44,16 @@ class Tap:
             # Class and register tokens come before the square of patches.
             side = math.isqrt(value.shape[1])
             value = value[:, -side * side :].unflatten(1, (side, side))
-        if self.layout != "channels_first":
-            value = value.permute(0, 3, 1, 2)
-        return functional.adaptive_avg_pool2d(value.float(), self.grid(pooling)).permute(0, 2, 3, 1).flatten(1)
+        if self.layout == "channels_first":
+            value = value.permute(0, 2, 3, 1)
+        averages = _averages(value.shape[1], value.shape[2], self.grid(pooling), value.device)
+        with torch.autocast(value.device.type, enabled=False):
+            return (averages @ value.float().flatten(1, 2)).flatten(1)
+
+
+@functools.cache
+def _averages(height: int, width: int, grid: int, device: torch.device) -> torch.Tensor:
+    """Adaptive average pooling as a matrix. Apple's GPU cannot pool by a grid that does not divide the sides."""
+    with torch.inference_mode(False):
+        down, across = (functional.adaptive_avg_pool1d(torch.eye(side), grid) for side in (height, width))
+        return torch.kron(down, across).T.contiguous().to(device)

@@ -43,7 +43,7 @@ def best_head(judge: Judge, backbone: Backbone, rows: Rows, start: float, kinds:
         return max([each for each in REGULARIZATIONS if each < strength], default=strength)
 
     starts = {kind: start if kind == "linear" else weaker(start) for kind in kinds}
-    if pictures.prepared and pictures.repeatable:
+    if pictures.prepared and not pictures.varies:
         return Frozen(best_kind(0, starts, walk=True), 0, False)
     if isinstance(recipe.views, int):
         return Frozen(best_kind(recipe.views, starts, walk=True), recipe.views, None)
@@ -51,7 +51,7 @@ def best_head(judge: Judge, backbone: Backbone, rows: Rows, start: float, kinds:
     count = len(rows.train)
     affordable = allowance(judge.effort.views, count, judge.extractor.compute) / (count * max(backbone.cost(), 1))
     views = int(min(MOST_VIEWS, judge.effort.most_rows // count - 1, affordable))
-    if not pictures.repeatable:
+    if pictures.varies:
         views = max(views, 2)  # A Dataset that draws at random is never reduced to one draw.
     if views < 2 or recipe.views == "fresh":
         return Frozen(plain, 0, None)
@@ -59,6 +59,6 @@ def best_head(judge: Judge, backbone: Backbone, rows: Rows, start: float, kinds:
     walk = count * (views + 1) <= FEW_ROWS or recipe.effort == "thorough"
     warped = best_kind(views, {kind: weaker(strength) for kind, strength in starts.items()}, walk)
     # Views helped wherever examples were few, which is just where held-out loss is noisiest: they must clearly hurt.
-    if pictures.repeatable and judge.beats(plain.held_out, warped.held_out, rows, margin=1):
+    if not pictures.varies and judge.beats(plain.held_out, warped.held_out, rows, margin=1):
         return Frozen(plain, 0, False)
     return Frozen(warped, views, True)

@@ -12,7 +12,8 @@ from transferkit.models.backbone import Backbone, Place
 from transferkit.recipe import Recipe
 from transferkit.studies.effort import EFFORTS, Effort
 from transferkit.training.features import Extractor, Views
-from transferkit.training.solver import HeldOut, Problem
+from transferkit.training.problem import Problem
+from transferkit.training.solver import HeldOut
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Judge:
         renumbered[classes] = np.arange(len(classes))
         weights, device = self.class_weights[classes], self.extractor.compute.solver_device
         problems = [
-            Problem(features, labels, labelled.units[rows.train], weights, device)
+            Problem(features, labels, labelled.units[rows.train], weights, device, unseen=labelled.unseen[rows.train])
             for features in self.extractor.features(backbone, places, Views.of(rows.train, views))
         ]
         if len(rows.dev):

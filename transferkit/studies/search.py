@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from transferkit.data.examples import DEV, TRAIN
+from transferkit.data.examples import TRAIN
 from transferkit.errors import TransferkitError
 from transferkit.models.backbone import Backbone, Place
 from transferkit.models.loading import Origin
@@ -172,7 +172,7 @@ class Search:
 
     def _sample(self, count: int, within: Rows | None = None) -> Rows:
         labelled = self.judge.labelled
-        rows = within or Rows(labelled.rows(TRAIN), labelled.rows(DEV))
+        rows = within or Rows(labelled.rows(TRAIN), labelled.choosing_dev())
         # Of very many classes, some are taken, since a few examples of each are needed to judge anything.
         candidates = np.unique(labelled.labels[rows.judged])
         if len(rows.train) > count and len(candidates) * EXAMPLES_PER_CLASS > max(count, 300):

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from transferkit.data import splits
 from transferkit.data.examples import DEV, TRAIN
+from transferkit.errors import note
 from transferkit.models.backbone import Backbone
 from transferkit.models.head import Head
 from transferkit.models.loading import Origin
@@ -49,7 +49,7 @@ class Outcome:
 def select(judge: Judge, origins: Sequence[Origin], logger: Any = None, callbacks: Sequence[Any] = ()) -> Outcome:
     recipe, labelled = judge.recipe, judge.labelled
     backbone, regularization = Search(judge, origins).run()
-    rows = Rows(labelled.rows(TRAIN), labelled.rows(DEV))
+    rows = Rows(labelled.rows(TRAIN), labelled.choosing_dev())
     kinds = ["linear"] if recipe.needs_steps else ["linear", "kernel"] if recipe.head == "auto" else [recipe.head]
     frozen = best_head(judge, backbone, rows, regularization, kinds)
     solution = frozen.solution
@@ -82,8 +82,8 @@ def _try_steps(
     recipe, labelled, backbone = judge.recipe, judge.labelled, outcome.backbone
     rows, baseline = everything, frozen.solution.held_out
     if not len(rows.dev):
-        held = splits.hold_out(labelled.labels[rows.train], labelled.lots[rows.train], HELD_OUT_SHARE)
-        rows = Rows(rows.train[~held], rows.train[held])
+        held = labelled.pick(rows.train, HELD_OUT_SHARE)
+        rows = Rows(np.setdiff1d(rows.train, held), held)
     candidates = _candidates(judge, backbone, rows, frozen, watched=bool(logger or callbacks))
     if not candidates:
         return None
@@ -111,6 +111,11 @@ def _try_steps(
     held_out, plan, model = min(trials, key=lambda trial: trial[0].loss)
     if not recipe.needs_steps and not (len(rows.dev) and judge.beats(held_out, baseline, rows, TUNING_MARGIN)):
         return None
+    if len(rows.dev) and held_out.error > baseline.error and judge.beats(baseline, held_out, rows, 2):
+        note(
+            f"The gradient steps hurt: held-out error is {held_out.error:.1%} with them and {baseline.error:.1%} "
+            'without. Lower learning_rate, or leave tune_last and epochs at "auto".'
+        )
     if rows is not everything and len(rows.dev):
         model, _ = tune(judge, backbone, everything, plan)
     model.head.sharpen(held_out.sharpness)
@@ -129,9 +134,9 @@ def _candidates(
     if recipe.epochs == 0 or recipe.head == "kernel":
         return []
     usual_epochs = min(MOST_EPOCHS, math.ceil(max(effort.examples_seen / count, 3 if count < 16_000 else 2)))
-    epochs = usual_epochs if recipe.epochs == "auto" else recipe.epochs
 
     def candidate(tune_last: int) -> tuple[float, tuple[int, int, int | str]]:
+        epochs = usual_epochs + (tune_last - 1) * recipe.unfreeze_every if recipe.epochs == "auto" else recipe.epochs
         trunk = backbone.cost(backbone.depth + 1 - tune_last)
         steps = 3 * (backbone.cost() - trunk)  # The backward pass costs twice the forward one.
         views: int | str = recipe.views

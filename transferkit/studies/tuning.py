@@ -11,7 +11,7 @@ from typing import Any
 
 import lightning
 from lightning.pytorch.plugins.environments import LightningEnvironment
-from lightning.pytorch.utilities.exceptions import SIGTERMException
+from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 
 from transferkit.errors import TransferkitError
 from transferkit.models.backbone import Backbone
@@ -67,6 +67,8 @@ def tune(
         )
         try:
             trainer.fit(model, data)
+        except MisconfigurationException as error:
+            raise TransferkitError(f"Lightning refuses the logger or callbacks: {error}") from error
         except SIGTERMException:
             raise SystemExit(143) from None  # Lightning's own exit status is 0, which would pass for success.
         except SystemExit as stop:

@@ -82,8 +82,8 @@ def fetch(names: Sequence[str], keys: np.ndarray, produce: Producer, *, on_disk:
                 shard = stored
             rows.add(shard, positions, np.arange(count))
         waiting, done = [], done + count
-    if len(missing) and disk_limit:
-        cache_folder.trim(disk_limit)
+        if disk_limit:
+            cache_folder.trim(disk_limit)
     return list(found)
 
 

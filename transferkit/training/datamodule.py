@@ -62,6 +62,8 @@ class DataModule(lightning.LightningDataModule):
         self.backbone = backbone if isinstance(backbone, Backbone) else loading.backbone(backbone)
         with collect_notes() as self.notes:
             self.labelled = data if isinstance(data, Labelled) else Labelled(self.settings, data, dev, test)
+            if self.labelled is not data:
+                self.labelled.mark_seen(self.backbone.tuned_on)
         if dev_fraction is None:
             dev_fraction = splits.held_out_share(len(self.labelled.rows(TRAIN)), len(self.labelled.classes), 0.2)
         self.labelled.hold_out(DEV, dev_fraction)

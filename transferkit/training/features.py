@@ -53,7 +53,7 @@ class Extractor:
         # A Dataset that draws at random is its own augmentation, and a user's tensors are used as they come.
         if self.pictures.prepared:
             return batch
-        if self.pictures.repeatable and len(warped := np.flatnonzero(views.numbers)):
+        if not self.pictures.varies and len(warped := np.flatnonzero(views.numbers)):
             batch = batch.float()
             batch[warped] = augmentation.warp(batch[warped], self._identities(views[warped], self.pictures.keys))
         return backbone.normalize(batch)
@@ -84,7 +84,7 @@ class Extractor:
         if cut.after_pooling:
             return self.features(backbone, [(backbone.depth, backbone.pooling)], views)
         fingerprint = backbone.fingerprints()[cut.frozen]
-        return self._stored(backbone, [f"{fingerprint} cut {at}" for at in range(cut.count)], views, cut.trunk)
+        return self._stored(backbone, [f"{fingerprint} {name}" for name in cut.names], views, cut.trunk)
 
     def run(
         self, backbone: Backbone, views: Views, work: Callable[[torch.Tensor], list[torch.Tensor]]

@@ -65,7 +65,7 @@ class Feed:
         count = len(self.rows)
         return DataLoader(
             _Tickets(count),  # type: ignore[arg-type]
-            batch_size,
+            batch_size=batch_size,
             sampler=_Shuffled(count, self.extractor.seed) if training else None,
             collate_fn=self.batch,
             # A last step on a handful of examples would upset BatchNorm. Others are left over in the next epoch.

@@ -159,6 +159,7 @@ class TransferModel(lightning.LightningModule):
         warnings.filterwarnings("ignore", r"Found \d+ module\(s\) in eval mode")
         if hasattr(self._data, "feed"):
             warnings.filterwarnings("ignore", ".*does not have many workers")
+            warnings.filterwarnings("ignore", "Total length of `list` across ranks is zero")  # No dev split.
 
     def on_fit_start(self) -> None:
         data = self._data
@@ -168,6 +169,11 @@ class TransferModel(lightning.LightningModule):
             weights = 1 / np.maximum(np.bincount(feed.labels if feed else self._labels(), minlength=len(weights)), 1)
         weights /= weights[feed.labels].mean() if feed else weights.mean()
         self.class_weights.copy_(torch.from_numpy(weights))
+        if feed and self.tune_last > 1:
+            self.backbone.tuned_on |= data.labelled.digests(feed.rows)
+        needed = (self.tune_last - 1) * self.settings.unfreeze_every + 1
+        if 0 < (self.trainer.max_epochs or 0) < needed:
+            note(f"Some of the last {self.tune_last} layers never train: unfreezing them all takes {needed} epochs.")
         self.on_train_epoch_start()
         if feed and self.solve_head and not self.head_is_trained:
             self.head.load_state_dict(start.solve_head(self, feed, data.labelled, weights).state_dict())

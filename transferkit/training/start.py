@@ -13,6 +13,7 @@ from transferkit.models.head import Head
 from transferkit.training import solver
 from transferkit.training.cache import Rows
 from transferkit.training.feed import Feed
+from transferkit.training.problem import Problem
 
 if TYPE_CHECKING:
     from transferkit.training.module import TransferModel
@@ -54,7 +55,7 @@ def solve_head(model: "TransferModel", feed: Feed, labelled: Labelled, class_wei
             positions = labelled.sample_positions(feed.rows, EXAMPLES_FOR_HEAD)
             features = pass_over(positions, model.compute.batch_size(model.backbone.size))
     units = labelled.units[feed.rows[positions]]
-    problem = solver.Problem(features, feed.labels[positions], units, class_weights, model.compute.solver_device)
+    problem = Problem(features, feed.labels[positions], units, class_weights, model.compute.solver_device)
     given = None if model.settings.regularization == "auto" else model.settings.regularization
     if model.tune_last == 1:
         return solver.solve(problem, "linear", given).head
