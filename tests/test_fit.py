@@ -19,7 +19,12 @@ from transferkit.training import systems
 
 def test_a_fit_learns_and_resolves_every_choice(run, shapes):
     assert run.evaluate(shapes / "test").accuracy > 0.9
-    assert [name for name, value in run.recipe if value == "auto"] == ["batch_size", "precision"]
+    assert [name for name, value in run.recipe if value == "auto"] == [
+        "class_weights",
+        "batch_size",
+        "metric",
+        "precision",
+    ]
     assert run.metrics["cross_validation"].count == 60
     assert "95% interval" in run.summary()
 

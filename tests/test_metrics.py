@@ -4,12 +4,13 @@ import sklearn.metrics
 from hypothesis import given
 from hypothesis import strategies as st
 
+from transferkit.analysis.graded import Graded
 from transferkit.analysis.metrics import measure
 
 
 def scored(truth, chosen, units=None):
     units = np.arange(len(truth)) if units is None else units
-    return measure(np.eye(4)[list(chosen)], "0123", [str(label) for label in truth], units)
+    return measure(Graded.of(np.eye(4)[list(chosen)], "0123", [str(label) for label in truth], units))
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

@@ -6,7 +6,14 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from transferkit.analysis.abstention import Abstention as Abstention
+    from transferkit.analysis.calibration import Calibration as Calibration
+    from transferkit.analysis.curve import Curve as Curve
+    from transferkit.analysis.detection import PrecisionRecall as PrecisionRecall
+    from transferkit.analysis.diagnosis import Diagnosis as Diagnosis
+    from transferkit.analysis.diagnosis import diagnose as diagnose
     from transferkit.analysis.metrics import Metrics as Metrics
+    from transferkit.analysis.validation import ValidationCurve as ValidationCurve
     from transferkit.api.fitting import fit as fit
     from transferkit.api.run import Run as Run
     from transferkit.api.run import load as load
@@ -18,21 +25,32 @@ if TYPE_CHECKING:
     from transferkit.models.loading import backbone as backbone
     from transferkit.predictions import Predictions as Predictions
     from transferkit.recipe import Recipe as Recipe
+    from transferkit.studies.bias_variance import BiasVariance as BiasVariance
+    from transferkit.studies.learning_curve import LearningCurve as LearningCurve
     from transferkit.training.datamodule import DataModule as DataModule
     from transferkit.training.module import TransferModel as TransferModel
 
 # torch and Lightning take seconds to import, so each name is imported when it is first used.
 _HOMES = {
+    "Abstention": "analysis.abstention",
     "Backbone": "models.backbone",
+    "BiasVariance": "studies.bias_variance",
+    "Calibration": "analysis.calibration",
+    "Curve": "analysis.curve",
     "DataModule": "training.datamodule",
     "DataWarning": "errors",
+    "Diagnosis": "analysis.diagnosis",
+    "LearningCurve": "studies.learning_curve",
     "Metrics": "analysis.metrics",
+    "PrecisionRecall": "analysis.detection",
     "Predictions": "predictions",
     "Recipe": "recipe",
     "Run": "api.run",
     "TransferModel": "training.module",
     "TransferkitError": "errors",
+    "ValidationCurve": "analysis.validation",
     "backbone": "models.loading",
+    "diagnose": "analysis.diagnosis",
     "fetch": "api.weights",
     "fit": "api.fitting",
     "load": "api.run",

@@ -2,8 +2,9 @@
 
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from typing import Any
 
 
 class TransferkitError(ValueError):
@@ -35,6 +36,21 @@ def collect_notes() -> Iterator[list[str]]:
         yield notes
     finally:
         _notes.reset(token)
+
+
+@contextmanager
+def without_notes() -> Iterator[None]:
+    """For work on data whose notes the user has already seen."""
+    with collect_notes(), warnings.catch_warnings():
+        warnings.simplefilter("ignore", DataWarning)
+        yield
+
+
+def fraction(name: str, value: Any) -> float:
+    with suppress(TypeError, ValueError):
+        if 0 <= float(value) <= 1:
+            return float(value)
+    raise TransferkitError(f"{name}={value!r:.80} is not allowed. Use a fraction from 0 to 1, such as 0.05 for 5%.")
 
 
 def some(names: Iterable[object], most: int = 5) -> str:

@@ -12,12 +12,27 @@ from pydantic import Field
 
 from transferkit.errors import TransferkitError, first_line
 from transferkit.files import read_text
+from transferkit.targets import class_name
 
 MOST_BYTES = 1_000_000
 MOST_NESTING = 8
 SUFFIXES = (".yaml", ".yml")
 LOCATIONS = ("data", "dev", "test", "backbone", "weights")
-_KEYWORD_SETTINGS = ("depth", "pooling", "size", "head", "views", "tune_last", "effort", "device", "precision")
+THRESHOLD_RULES = ("threshold", "min_recall", "min_precision")
+DECISION_SETTINGS = ("positive_class", *THRESHOLD_RULES, "target_error")
+_KEYWORD_SETTINGS = (
+    "depth",
+    "pooling",
+    "size",
+    "head",
+    "views",
+    "tune_last",
+    "effort",
+    "metric",
+    "threshold",
+    "device",
+    "precision",
+)
 
 Auto = Literal["auto"]
 Count = Annotated[int, Field(ge=1)]
@@ -25,7 +40,8 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Pooling = Literal["native", "mean", "grid2", "grid4"]
 Precision = Literal["auto", "float32", "bfloat16"]
-ClassWeights = Literal["none", "balanced"] | dict[str, Positive]
+Metric = Literal["auto", "log_loss", "accuracy", "error", "balanced_accuracy", "macro_f1", "weighted_error"]
+ClassWeights = Literal["auto", "none", "balanced"] | dict[str, Positive]
 
 
 def _setting(default: Any, meaning: str, values: str) -> Any:
@@ -33,7 +49,7 @@ def _setting(default: Any, meaning: str, values: str) -> Any:
 
 
 class Recipe(pydantic.BaseModel):
-    """What to train on and how. Settings left at "auto" are chosen by held-out loss."""
+    """What to train on and how. Settings left at "auto" are chosen by the held-out metric."""
 
     model_config = pydantic.ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
@@ -42,6 +58,7 @@ class Recipe(pydantic.BaseModel):
     test: str | None = _setting(None, "Examples that only score the result.", "a folder or a table")
     label_column: str | None = _setting(None, "The table's column of labels.", "a column's name")
     group_column: str | None = _setting(None, "Rows that share this column share a split.", "a column's name")
+    weight_column: str | None = _setting(None, "How much a mistake on each row counts.", "a column's name")
     skip_unreadable: bool = _setting(False, "Leave out files that cannot be read.", "true or false")
     deterministic: bool = _setting(False, "A torch Dataset never varies, so it may be cached.", "true or false")
     backbone: str = _setting("auto", "The pre-trained network.", '"auto", a name, a folder, a file or a run')
@@ -60,7 +77,7 @@ class Recipe(pydantic.BaseModel):
         "auto", "Warped copies of each example.", '0 to 256, "fresh" (new every epoch) or "auto"'
     )
     class_weights: ClassWeights = _setting(
-        "none", "How much each class counts.", '"none", "balanced", or a mapping such as {cat: 2}'
+        "auto", "How much each class counts.", '"none", "balanced", a mapping such as {cat: 2}, or "auto"'
     )
     tune_last: Count | Literal["auto", "all"] = _setting(
         "auto", "Layers that train, the head included.", 'a number from 1, "all" or "auto"'
@@ -78,7 +95,23 @@ class Recipe(pydantic.BaseModel):
     effort: Literal["quick", "standard", "thorough"] = _setting(
         "standard", "How much the automatic choices may try.", '"quick", "standard" or "thorough"'
     )
-    baseline_error: Fraction | None = _setting(None, "An error rate to show beside the run's.", "a fraction, 0 to 1")
+    metric: Metric = _setting(
+        "auto",
+        "What the automatic choices aim at.",
+        '"log_loss", "accuracy", "error", "balanced_accuracy", "macro_f1", "weighted_error" or "auto"',
+    )
+    baseline_error: Fraction | None = _setting(
+        None, "The error of people or a rival, or a guess.", "a fraction, 0 to 1"
+    )
+    positive_class: str | None = _setting(None, "The class to detect; of two, the rarer.", "a class's name")
+    threshold: Fraction | Literal["best_f1"] | None = _setting(
+        None, "The probability from which that class is predicted.", '0 to 1, or "best_f1"'
+    )
+    min_recall: Fraction | None = _setting(None, "Choose the threshold to keep this recall.", "a fraction, 0 to 1")
+    min_precision: Fraction | None = _setting(
+        None, "Choose the threshold to keep this precision.", "a fraction, 0 to 1"
+    )
+    target_error: Fraction | None = _setting(None, "Abstain enough to answer at this error.", "a fraction, 0 to 1")
     seed: Annotated[int, Field(ge=0, lt=2**32)] = _setting(0, "Repeats every random draw.", "0 to 4294967295")
     device: str = _setting("auto", "Where to compute.", '"auto", "cpu", "cuda", "cuda:1" or "mps"')
     precision: Precision = _setting("auto", "The arithmetic of training.", '"auto", "float32" or "bfloat16"')
@@ -112,7 +145,25 @@ class Recipe(pydantic.BaseModel):
         """Whether a setting asks for gradient steps, which are then kept whatever held-out loss says."""
         return self.tune_last not in ("auto", 1) or self.epochs not in ("auto", 0) or self.views == "fresh"
 
-    def check_steps(self) -> None:
+    @property
+    def aim(self) -> str:
+        """The metric, with "auto" resolved."""
+        return self.metric if self.metric != "auto" else "weighted_error" if self.weight_column else "log_loss"
+
+    @property
+    def threshold_rules(self) -> list[str]:
+        return [name for name in THRESHOLD_RULES if getattr(self, name) is not None]
+
+    def check_together(self) -> None:
+        """Refuse settings that contradict each other."""
+        if len(self.threshold_rules) > 1:
+            raise TransferkitError(f"{' and '.join(self.threshold_rules)} each decide the threshold. Give one.")
+        if self.aim == "weighted_error" and not (
+            self.weight_column or isinstance(self.class_weights, dict) or self.class_weights == "balanced"
+        ):
+            raise TransferkitError(
+                'metric="weighted_error" needs weights. Set weight_column, or class_weights such as {defect: 10}.'
+            )
         if self.needs_steps and self.head == "kernel":
             raise TransferkitError(
                 'head="kernel" is solved directly, and takes no gradient steps. '
@@ -138,6 +189,8 @@ def allowed_values(name: str) -> str:
 def _plain(name: str, value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
+    if name == "positive_class":
+        return class_name(value)
     if name in _KEYWORD_SETTINGS and isinstance(value, str):
         return value.lower()
     if name == "class_weights" and isinstance(value, str) and value.startswith("{"):

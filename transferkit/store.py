@@ -4,11 +4,12 @@ import json
 import os
 import shutil
 from collections.abc import Callable
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from transferkit.errors import TransferkitError, first_line, some
-from transferkit.files import temporary_name
+from transferkit.files import replacing, temporary_name
 
 FORMAT = 1
 RECORD = "run.json"
@@ -18,6 +19,10 @@ EXAMPLES = "examples.parquet"
 PREDICTIONS = "predictions.parquet"
 # The record comes last, because it is what marks a folder as a finished run.
 FILES = (RECIPE, WEIGHTS, EXAMPLES, PREDICTIONS, RECORD)
+STUDIES = "studies"
+"""A folder for what is measured and drawn after the fit."""
+CURVE_SETTINGS = ("regularization", "weight_decay", "tune_last", "backbone")
+STUDY_NAMES = ("diagnosis", "thresholds", "learning_curve", *CURVE_SETTINGS)
 
 
 def is_run(folder: Path) -> bool:
@@ -43,8 +48,16 @@ def read_record(folder: Path) -> dict[str, Any]:
 
 
 def write_record(folder: Path, record: dict[str, Any]) -> None:
-    text = json.dumps({"format": FORMAT, **record}, indent=1, ensure_ascii=False, allow_nan=False)
-    (folder / RECORD).write_text(text, encoding="utf-8", errors="backslashreplace")
+    write_json(folder / RECORD, {"format": FORMAT, **record})
+
+
+def write_json(path: Path, values: dict[str, Any]) -> None:
+    write_text(path, json.dumps(values, indent=1, ensure_ascii=False, allow_nan=False))
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as temporary:
+        temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 def check_destination(folder: Path | None, overwrite: bool) -> None:
@@ -82,6 +95,8 @@ def write(folder: Path | None, overwrite: bool, fill: Callable[[Path], None]) ->
         if not in_place:
             return staging.rename(folder)
         # The folder itself stays: it may be a mount point, or hold files of the user's own.
+        for name, suffix in product(STUDY_NAMES, (".json", ".png")):
+            (folder / STUDIES / name).with_suffix(suffix).unlink(missing_ok=True)
         for name in FILES:
             (staging / name).replace(folder / name)
         return folder

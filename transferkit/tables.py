@@ -10,8 +10,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
+import numpy as np
+
 from transferkit.errors import TransferkitError, first_line, some
 from transferkit.files import read_text, replacing
+from transferkit.targets import class_name
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".parquet")
 MOST_BYTES = 2_000_000_000
@@ -138,3 +141,18 @@ def _write_parquet(path: Path, parts: Iterable[Columns]) -> None:
                 ]
                 writer = stack.enter_context(pyarrow.parquet.ParquetWriter(file, pyarrow.schema(fields)))
             writer.write_table(table.cast(writer.schema))
+
+
+def as_weights(cells: Any, column: str) -> np.ndarray:
+    """An empty cell counts as 1."""
+
+    def weight(cell: Any) -> float:
+        try:
+            value = float((class_name(cell) or "1").replace(",", "."))
+        except ValueError:
+            value = -1
+        if not 0 <= value < np.inf:
+            raise TransferkitError(f"The column {column!r} holds {cell!r}. A weight is a number from 0.")
+        return value
+
+    return np.array([weight(cell) for cell in cells])

@@ -1,24 +1,25 @@
 """Scores of a classifier, with intervals that count copies and groups as what they are."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
-from transferkit.errors import counted
+from transferkit.analysis.calibration import Calibration
+from transferkit.analysis.cuts import Cuts
+from transferkit.analysis.graded import Graded
+from transferkit.analysis.intervals import Interval, Rate, wilson
+from transferkit.errors import TransferkitError, counted, fraction, some
+from transferkit.results import Result, grid, percent, span
+from transferkit.targets import class_name
 
-Z_95 = 1.959964
-RESAMPLES = 300
 MOST_CLASSES_SHOWN = 30
-
-Interval = tuple[float, float]
 
 
 @dataclass(frozen=True, repr=False)
-class Metrics:
-    """All rates are fractions. `intervals` holds a 95% interval for each of the first four rates."""
+class Metrics(Result):
+    """All rates are fractions. `intervals` holds 95% intervals, by the rates' names."""
 
     count: int
     accuracy: float
@@ -26,10 +27,17 @@ class Metrics:
     macro_f1: float
     balanced_accuracy: float
     log_loss: float | None
+    calibration_error: float
     intervals: dict[str, Interval]
-    per_class: dict[str, dict[str, float]]
+    per_class: dict[str, dict[str, Any]]
+    commonest_class: dict[str, Any]
+    """Its name, and the accuracy, balanced accuracy and macro F1 of always guessing it."""
     unknown_classes: list[str]
     """Classes that the model does not have. Their examples count as mistakes."""
+    weighted_error: float | None = None
+    answered: float | None = None
+    """For a run that abstains, the share that it answers. The other scores count its guesses on the rest too."""
+    answered_error: float | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return {**asdict(self), "intervals": {name: list(pair) for name, pair in self.intervals.items()}}
@@ -42,107 +50,115 @@ class Metrics:
         return self.to_dict()[name]
 
     def with_interval(self, name: str = "accuracy") -> str:
-        low, high = self.intervals[name]
-        return f"{getattr(self, name):.1%} (95% interval {low:.1%} to {high:.1%})"
+        return f"{percent(getattr(self, name))} (95% interval {span(self.intervals[name])})"
 
     def __repr__(self) -> str:
-        lines = [
-            f"Accuracy           {self.with_interval()} on {counted(self.count, 'example')}",
-            f"Balanced accuracy  {self.with_interval('balanced_accuracy')}",
-            f"Macro F1           {self.with_interval('macro_f1')}",
-            *([] if self.log_loss is None else [f"Log loss           {self.log_loss:.3f}"]),
-            "",
+        guess = self.commonest_class
+        facts = [
+            ["Accuracy", f"{self.with_interval()} on {counted(self.count, 'example')}"],
+            ["Balanced accuracy", self.with_interval("balanced_accuracy")],
+            ["Macro F1", self.with_interval("macro_f1")],
+            ["Weighted error", "" if self.weighted_error is None else self.with_interval("weighted_error")],
+            ["Answered", "" if self.answered is None else self.with_interval("answered")],
+            ["Error when answered", "" if self.answered_error is None else self.with_interval("answered_error")],
+            ["Log loss", "" if self.log_loss is None else f"{self.log_loss:.3f}"],
+            ["Calibration error", percent(self.calibration_error)],
+            [
+                "Commonest class",
+                f"always guessing {guess['name']} gives accuracy {percent(guess['accuracy'])}, "
+                f"macro F1 {percent(guess['macro_f1'])}",
+            ],
         ]
-        shown = list(self.per_class)
+        lines, shown = [*grid([fact for fact in facts if fact[1]], "<<", ""), ""], list(self.per_class)
         if len(shown) > MOST_CLASSES_SHOWN:
             shown = sorted(shown, key=lambda name: self.per_class[name]["f1"])[:MOST_CLASSES_SHOWN]
             lines.append(f"The {MOST_CLASSES_SHOWN} classes with the lowest F1, of {len(self.per_class):,}:")
-        width = max(map(len, ["class", *shown]))
-        lines.append(f"{'class':{width}}  precision  recall      F1    count")
+        in_use = ["precision in use"] * ("precision_in_use" in self.per_class[shown[0]])
+        rows = [["class", "precision", "95% interval", "recall", "95% interval", "F1", "count", *in_use]]
         for name in shown:
-            row = self.per_class[name]
-            lines.append(
-                f"{name:{width}}  {row['precision']:9.1%}  {row['recall']:6.1%}  {row['f1']:6.1%}  {row['count']:7,}"
+            own = self.per_class[name]
+            rates = [
+                cell for key in ("precision", "recall") for cell in (percent(own[key]), span(own[f"{key}_interval"]))
+            ]
+            rows.append(
+                [
+                    name,
+                    *rates,
+                    percent(own["f1"]),
+                    f"{own['count']:,}",
+                    *(percent(own["precision_in_use"]) for _ in in_use),
+                ]
             )
-        return "\n".join(lines)
+        return "\n".join(lines + grid(rows, "<" + ">" * (6 + len(in_use)), ""))
 
 
-def measure(scores: np.ndarray, classes: Sequence[str], labels: Sequence[str], units: np.ndarray) -> Metrics:
-    """Score probabilities against labels, by name. Rows with the same number in `units` are not independent."""
-    unknown = sorted(set(labels) - set(classes))
-    names = [*classes, *unknown]
-    position = {name: index for index, name in enumerate(names)}
-    truth, chosen = np.array([position[label] for label in labels]), scores.argmax(1)
-    correct, known = truth == chosen, truth < len(classes)
-    units = np.unique(units, return_inverse=True)[1]
-
-    def rates(weights: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Precision, recall and F1 per class, and which classes occur."""
-        hits, actual, claimed = (
-            np.bincount(index, weight, len(names))
-            for index, weight in ((truth, weights * correct), (truth, weights), (chosen, weights))
-        )
-        tiny = np.finfo(float).tiny
-        return hits / (claimed + tiny), hits / (actual + tiny), 2 * hits / (actual + claimed + tiny), actual, claimed
-
-    def averages(weights: np.ndarray) -> tuple[float, float]:
-        _, recall, f1, actual, claimed = rates(weights)
-        return float(f1[actual + claimed > 0].mean()), float(recall[actual > 0].mean())
-
-    everyone = np.ones(len(truth))
-    precision, recall, f1, actual, claimed = rates(everyone)
-    macro_f1, balanced = averages(everyone)
-    accuracy = float(correct.mean())
-    count = effective_count(correct, units)
-    low, high = wilson(accuracy, count)
-    # Weighting whole units at random (the Bayesian bootstrap) never leaves a class out of a resample.
-    generator = np.random.default_rng(0)
-    spreads = np.std([averages(generator.exponential(size=units.max() + 1)[units]) for _ in range(RESAMPLES)], axis=0)
-    intervals = {"accuracy": (low, high), "error": (1 - high, 1 - low)}
-    for name, value, spread in zip(("macro_f1", "balanced_accuracy"), (macro_f1, balanced), spreads, strict=True):
-        # Resampling sees no spread in a perfect score, so the interval is never narrower than a proportion's.
-        intervals[name] = wilson(value, min(count, value * (1 - value) / spread**2) if spread > 1e-9 else count)
-    picked = scores[known, truth[known]]
+def measure(graded: Graded, frequencies: Mapping[Any, Any] | None = None) -> Metrics:
+    """`frequencies` are the classes' expected shares in use, for which precision is then restated."""
+    truth, scores, known = graded.truth, graded.probabilities, graded.truth < len(graded.classes)
+    errors = {name: graded.error(name) for name in ("accuracy", "macro_f1", "balanced_accuracy")}
+    rates = {name: Rate(1 - error.value, error.worth) for name, error in errors.items()} | {"error": errors["accuracy"]}
+    if graded.weights is not None:
+        rates["weighted_error"] = graded.error("weighted_error")
+    if graded.decision.least_confidence is not None:
+        answered = ~graded.decision.abstains(scores)
+        rates["answered"] = Rate.of(answered, graded.units)
+        rates |= {"answered_error": graded.part(answered).error()} if answered.any() else {}
+    actual = np.bincount(truth)
+    share, present = float(actual.max() / len(truth)), int((actual > 0).sum())
     return Metrics(
         count=len(truth),
-        accuracy=accuracy,
-        error=float((~correct).mean()),
-        macro_f1=macro_f1,
-        balanced_accuracy=balanced,
-        log_loss=float(-np.log(np.maximum(picked, 1e-12)).mean()) if known.any() else None,
-        intervals=intervals,
-        per_class={
-            name: {
-                "precision": float(precision[at]),
-                "recall": float(recall[at]),
-                "f1": float(f1[at]),
-                "count": int(actual[at]),
-            }
-            for at, name in enumerate(names)
-            if actual[at] + claimed[at]
+        log_loss=float(-np.log(np.maximum(scores[known, truth[known]], 1e-12)).mean()) if known.any() else None,
+        calibration_error=Calibration(graded).error,
+        intervals={name: rate.interval for name, rate in rates.items()},
+        per_class=_per_class(graded, errors["accuracy"].worth / len(truth), frequencies),
+        commonest_class={
+            "name": graded.names[actual.argmax()],
+            "accuracy": share,
+            "balanced_accuracy": 1 / present,
+            "macro_f1": 2 * share / (1 + share) / present,
         },
-        unknown_classes=unknown,
+        unknown_classes=list(graded.unknown),
+        **{name: rate.value for name, rate in rates.items()},
     )
 
 
-def wilson(rate: float, count: float) -> Interval:
-    centre = rate + Z_95**2 / (2 * count)
-    margin = Z_95 * math.sqrt(rate * (1 - rate) / count + Z_95**2 / (4 * count**2))
-    scale = 1 + Z_95**2 / count
-    return max(0.0, min(rate, (centre - margin) / scale)), min(1.0, max(rate, (centre + margin) / scale))
+def _per_class(graded: Graded, independence: float, frequencies: Mapping[Any, Any] | None) -> dict[str, dict[str, Any]]:
+    truth, chosen, count = graded.truth, graded.chosen, len(graded.names)
+    hits, actual, claimed = (np.bincount(index, minlength=count) for index in (truth[~graded.wrong], truth, chosen))
+    classes = {}
+    for at in np.flatnonzero(actual + claimed).tolist():
+        own: dict[str, Any] = {"f1": float(2 * hits[at] / (actual[at] + claimed[at])), "count": int(actual[at])}
+        for name, total in (("precision", claimed[at]), ("recall", actual[at])):
+            own[name] = float(hits[at] / max(total, 1))
+            own[f"{name}_interval"] = list(wilson(own[name], total * independence)) if total else [0.0, 1.0]
+        own["average_precision"] = None
+        if actual[at] and at < len(graded.classes):
+            cuts = Cuts.of(graded.probabilities[:, at], truth == at)
+            own["average_precision"] = float(np.diff(cuts.hits, prepend=0) @ (cuts.hits / cuts.taken) / actual[at])
+        classes[at] = own
+    if frequencies is not None:
+        weights = (_expected_shares(frequencies, graded.names, actual) / np.maximum(actual, 1))[truth]
+        right, flagged = (np.bincount(chosen, each, count) for each in (weights * ~graded.wrong, weights))
+        for at, own in classes.items():
+            own["precision_in_use"] = float(right[at] / flagged[at]) if flagged[at] else 0.0
+    return {graded.names[at]: own for at, own in classes.items()}
 
 
-def standard_error(values: np.ndarray, units: np.ndarray) -> float:
-    """Of the mean of `values`, with each unit as one draw."""
-    totals = np.bincount(np.unique(units, return_inverse=True)[1], values - values.mean())
-    return math.sqrt((totals**2).sum() * len(totals) / (len(totals) - 1)) / len(values) if len(totals) > 1 else math.inf
-
-
-def effective_count(correct: np.ndarray, units: np.ndarray) -> float:
-    """How many independent examples would give an estimate as precise."""
-    unit_count, spread = len(np.unique(units)), standard_error(correct.astype(float), units)
-    if unit_count == len(correct) or not 0 < spread < math.inf:
-        return unit_count
-    # Student's t, to first order: the spread among a few units is itself uncertain.
-    widening = 1 + (Z_95**2 + 1) / (4 * (unit_count - 1))
-    return float(np.clip(correct.var() / (spread * widening) ** 2, unit_count, len(correct)))
+def _expected_shares(frequencies: Mapping[Any, Any], names: tuple[str, ...], actual: np.ndarray) -> np.ndarray:
+    """Classes that are not named share what is left, in their present proportions."""
+    if not isinstance(frequencies, Mapping):
+        raise TransferkitError(f"frequencies={frequencies!r} is not allowed. Use a mapping such as {{defect: 0.01}}.")
+    given = {class_name(name): fraction(f"The frequency of {name}", share) for name, share in frequencies.items()}
+    if absent := [name for name in given if name not in names or not actual[names.index(name)]]:
+        raise TransferkitError(
+            f"frequencies names {some(absent)}, of which the data has no example. "
+            f"It has {some(np.array(names)[actual > 0], 12)}."
+        )
+    named, total = np.array([name in given for name in names]), sum(given.values())
+    if total > 1.001 or (total < 0.999 and not actual[~named].any()):
+        raise TransferkitError(
+            f"frequencies add up to {total:g}. Make them add up to 1, or leave a class out to take the rest."
+        )
+    return np.where(
+        named, [given.get(name, 0) for name in names], max(1 - total, 0) * actual / max(actual[~named].sum(), 1)
+    )

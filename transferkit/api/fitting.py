@@ -9,13 +9,15 @@ from typing import Any
 import xxhash
 
 from transferkit import store
+from transferkit.api.findings import positive_of
+from transferkit.api.reopening import Kept
 from transferkit.api.run import Run
 from transferkit.api.startup import fewer_collections
-from transferkit.data.examples import DEV, TRAIN
 from transferkit.data.labelled import Labelled
 from transferkit.errors import TransferkitError, collect_notes, counted, note, some
 from transferkit.progress import say, showing
 from transferkit.recipe import LOCATIONS, SUFFIXES, Recipe
+from transferkit.split_names import DEV, SPLITS, TRAIN
 
 
 def fit(
@@ -63,7 +65,7 @@ def train(source: Any, settings: dict[str, Any], overwrite: bool, logger: Any = 
     given = {**recipe.to_dict(), **objects}
     if given["data"] is None:
         raise TransferkitError("There is no data. Give a folder or a table, or set data in the recipe.")
-    recipe.check_steps()
+    recipe.check_together()
     out = Path(recipe.out).expanduser() if recipe.out else None
     earlier = store.read_record(out)["identity"] if out and store.is_run(out) and not overwrite else {}
     identity = {"settings": _digest(recipe.model_dump(exclude={*LOCATIONS, "out", "device"}))}
@@ -73,6 +75,8 @@ def train(source: Any, settings: dict[str, Any], overwrite: bool, logger: Any = 
         # The data comes first: its mistakes are the commonest, and can be reported before torch is imported.
         labelled = Labelled(recipe, given["data"], given["dev"], given["test"])
         labelled.class_weights(recipe.class_weights)
+        if recipe.threshold_rules or recipe.positive_class:
+            positive_of(recipe.positive_class, labelled.classes.names, labelled.names(labelled.rows(TRAIN)))
         identity["data"] = labelled.fingerprint()
 
         import torch
@@ -89,7 +93,9 @@ def train(source: Any, settings: dict[str, Any], overwrite: bool, logger: Any = 
         identity["backbone"] = "auto" if given["backbone"] == "auto" else origins[0].digest()
         if out and earlier == identity:
             say(f"{out} already holds this run; nothing to do.")
-            return Run(out, module=origins[0].source.module, device=recipe.device)
+            run = Run(out, module=origins[0].source.module, device=recipe.device)
+            run.kept = Kept(labelled if labelled.in_memory and not labelled.restore(run.examples, SPLITS) else None)
+            return run
         store.check_destination(out, overwrite)
         if origins[0].ready:
             labelled.mark_seen(origins[0].ready.tuned_on)

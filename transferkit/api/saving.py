@@ -1,7 +1,7 @@
 """Scoring a trained model on its own data, and writing it all down as a run."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -9,22 +9,27 @@ from typing import Any
 import numpy as np
 import safetensors
 import safetensors.torch
+import torch
 
 from transferkit import __version__, store
-from transferkit.analysis.metrics import measure
+from transferkit.analysis.likeness import Likeness, compare_features, representatives
+from transferkit.api import findings
+from transferkit.api.reopening import Kept
 from transferkit.api.run import Run
-from transferkit.data.examples import DEV, TEST, TRAIN, columns_of, metadata_names
+from transferkit.data.examples import columns_of, metadata_names
 from transferkit.data.labelled import Labelled
 from transferkit.errors import first_line
 from transferkit.inference.predictor import Predictor
 from transferkit.models import loading
+from transferkit.models.backbone import Backbone
 from transferkit.models.devices import Compute
 from transferkit.predictions import with_metadata
 from transferkit.recipe import LOCATIONS
+from transferkit.split_names import DEV, TEST, TRAIN, TRAIN_DEV
 from transferkit.studies.selection import Outcome, Scored
 from transferkit.tables import write_table
 from transferkit.targets import Targets, describe, only
-from transferkit.training.features import Extractor
+from transferkit.training.features import Extractor, Views
 
 MOST_TRAINING_PREDICTIONS = 2_000
 LIBRARIES = ("torch", "torchvision", "timm", "transformers", "lightning", "pillow", "numpy")
@@ -54,29 +59,21 @@ def save(
     predictor = Predictor(backbone, head, classes, labelled.pictures.prepared, Compute(compute.device, mixed=False))
     train = labelled.sample(labelled.rows(TRAIN), MOST_TRAINING_PREDICTIONS, 1)
     scored = [Scored(TRAIN, "final", train, extractor.logits(backbone, head, train))]
-    scored += [outcome.held_out] if outcome.held_out else []
-    for split in (DEV, TEST):
+    scored += [each for each in (outcome.train_dev, outcome.held_out) if each]
+    for split in (TRAIN_DEV, DEV, TEST):
         if len(rows := labelled.rows(split)) and split not in (each.split for each in scored):
             # In float32, as `evaluate` would score it.
             exact = Extractor(labelled.pictures, predictor.compute, extractor.seed)
             scored.append(Scored(split, "final", rows, exact.logits(backbone, head, rows)))
+    likeness = _likeness(outcome.pretrained or backbone, labelled, extractor, outcome.pretrained is not None)
     if outcome.recipe.tune_last != 1:
         backbone.tuned_on |= labelled.digests(labelled.rows(TRAIN))
 
-    metrics, tables = {}, []
-    for each in scored:
-        scores = each.logits.float().softmax(1).numpy()
-        labels = [str(labelled.examples[row].label) for row in each.rows]
-        metrics[each.split] = measure(scores, classes, labels, labelled.units[each.rows]).to_dict()
-        tables.append(
-            {
-                "row": each.rows,
-                "split": [each.split] * len(labels),
-                "model": [each.model] * len(labels),
-                "scores": list(scores),
-            }
-        )
-
+    predicted = {each.split: (each.rows, each.logits.float().softmax(1).numpy()) for each in scored}
+    tables = [
+        {"row": rows, "split": [each.split] * len(rows), "model": [each.model] * len(rows), "scores": list(scores)}
+        for each, (rows, scores) in zip(scored, predicted.values(), strict=True)
+    ]
     state = loading.saved_state(backbone)
     record = {
         "versions": {"transferkit": __version__, **{name: metadata.version(name) for name in LIBRARIES}},
@@ -89,18 +86,25 @@ def save(
         "counts": {
             str(split): int(count) for split, count in zip(*np.unique(labelled.splits, return_counts=True), strict=True)
         },
-        "metrics": metrics,
+        "chosen_on": outcome.held_out and outcome.held_out.split,
+        "drawn": list(labelled.drawn),
+        "likeness": likeness and asdict(likeness),
+        "frozen_errors": [asdict(rate) for rate in outcome.frozen_errors],
+        "pretrained_digest": outcome.pretrained and outcome.pretrained.digest(),
         **vars(history),
     }
     # Locations are made absolute, since the recipe will be read from another folder.
     settings = outcome.recipe.to_dict()
-    found = {name: Path(settings[name]).expanduser() for name in LOCATIONS if settings[name]}
+    places = {name: Path(settings[name]).expanduser() for name in LOCATIONS if settings[name]}
     recipe = outcome.recipe.replace(
-        out=None, **{name: path.absolute() for name, path in found.items() if os.path.exists(path)}
+        out=None, **{name: path.absolute() for name, path in places.items() if os.path.exists(path)}
     )
+    examples = _example_columns(labelled)
+    found = findings.Findings(findings.grade(predicted, examples, classes, recipe), recipe, record)
+    record |= found.decide(examples) | {"diagnosis": found.diagnose(recipe.baseline_error).to_dict()}
 
     def fill(folder: Path) -> None:
-        (folder / store.RECIPE).write_text(recipe.to_yaml(), encoding="utf-8")
+        store.write_text(folder / store.RECIPE, recipe.to_yaml())
         tensors = {name: tensor.contiguous().clone() for name, tensor in {**state, **head.saved_state()}.items()}
         try:
             safetensors.torch.save_file(tensors, folder / store.WEIGHTS)
@@ -108,11 +112,24 @@ def save(
             raise OSError(f"The weights cannot be written: {first_line(error)}") from error
         # safetensors makes its files private, unlike the rest of the run.
         (folder / store.WEIGHTS).chmod((folder / store.RECIPE).stat().st_mode)
-        write_table(folder / store.EXAMPLES, [_example_columns(labelled)])
+        write_table(folder / store.EXAMPLES, [examples])
         write_table(folder / store.PREDICTIONS, tables)
         store.write_record(folder, record)
 
-    return Run(store.write(out, overwrite, fill), predictor)
+    run = Run(store.write(out, overwrite, fill), predictor, device=str(compute.device))
+    run.kept = Kept(labelled if labelled.in_memory else None, outcome.pretrained)
+    return run
+
+
+def _likeness(backbone: Backbone, labelled: Labelled, extractor: Extractor, untuned: bool) -> Likeness | None:
+    """Of test and dev; or of test and training, where that stands in for dev and the layers have not learnt it."""
+    first = DEV if len(labelled.rows(DEV)) or not untuned else TRAIN
+    sides = [rows[labelled.unseen[rows]] for rows in map(labelled.rows, (first, TEST))]
+    if not all(map(len, sides)):
+        return None
+    samples = (rows[representatives(labelled.units[rows])] for rows in sides)
+    stored = (extractor.features(backbone, [backbone.place], Views.of(rows))[0] for rows in samples)
+    return compare_features(*(features[torch.arange(len(features))].float().numpy() for features in stored))
 
 
 def _example_columns(labelled: Labelled) -> dict[str, Any]:
@@ -124,7 +141,7 @@ def _example_columns(labelled: Labelled) -> dict[str, Any]:
         "group": [example.group for example in examples],
         "unit": labelled.units,
         "digest": labelled.pictures.keys,
-    }
+    } | ({} if labelled.weights is None else {"weight": labelled.weights})
     # Tables for train and dev may give one column different types, so all are kept as text.
     columns = columns_of(examples, metadata_names(examples))
     return with_metadata(

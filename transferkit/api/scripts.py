@@ -9,17 +9,18 @@ from typing import Any
 import torch
 
 from transferkit import store
+from transferkit.analysis.objective import Objective
 from transferkit.api import saving
 from transferkit.api.run import Run
-from transferkit.data.examples import DEV
 from transferkit.data.memory import AsLoaded, class_names
 from transferkit.errors import TransferkitError
 from transferkit.models.devices import Compute
+from transferkit.split_names import DEV
 from transferkit.studies.selection import Outcome, Scored
 from transferkit.targets import as_targets, only
 from transferkit.training.datamodule import DataModule
 from transferkit.training.features import Extractor
-from transferkit.training.module import SETTINGS, TransferModel
+from transferkit.training.module import TransferModel
 from transferkit.training.solver import HeldOut
 
 
@@ -54,20 +55,17 @@ def save_run(
     if len(rows := labelled.choosing_dev()):
         labels = labelled.encoded(rows, classes)
         weights = model.class_weights.cpu().numpy()
-        held_out = HeldOut.calibrate(extractor.logits(backbone, head, rows), labels, labels >= 0, weights, 1.0)
+        held_out = HeldOut.calibrate(
+            extractor.logits(backbone, head, rows), labels, labels >= 0, weights, 1.0, Objective()
+        )
         head.sharpen(held_out.sharpness)
         scored = Scored(DEV, "final", rows, held_out.logits)
-    recipe = data.settings.replace(
-        **model.settings.model_dump(include=SETTINGS),
-        backbone=backbone.name,
-        size=backbone.size,
-        depth=backbone.depth,
-        pooling=backbone.pooling,
-        head="linear",
-        batch_size=data.batch_size,
-        epochs=int(model.epochs_trained),
-    )
-    outcome = Outcome(backbone, head, recipe, scored)
+    recipe = model.as_recipe(data.settings.replace(batch_size=data.batch_size))
+    # A model trains a copy of its backbone, so the DataModule's is still as pre-trained.
+    pretrained = backbone if model.tune_last == 1 else None
+    if pretrained is None and data.backbone is not model.backbone and data.backbone.digest() == model.starting_digest:
+        pretrained = copy.deepcopy(data.backbone).to(compute.device)
+    outcome = Outcome(backbone, head, recipe, scored, pretrained)
     return saving.save(outcome, model.targets, labelled, extractor, saving.History(notes=data.notes), folder, overwrite)
 
 

@@ -4,12 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-TRAIN, DEV, TEST = "train", "dev", "test"
-SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training"), TRAIN),
-    **dict.fromkeys(("dev", "val", "valid", "validation"), DEV),
-    **dict.fromkeys(("test", "testing"), TEST),
-}
+import numpy as np
+
+from transferkit.tables import as_weights, column_key
 
 
 @dataclass(slots=True)
@@ -26,6 +23,17 @@ class Example:
 
 def metadata_names(examples: Sequence[Example]) -> list[str]:
     return list(dict.fromkeys(name for example in examples for name in example.metadata or ()))
+
+
+def weights_of(examples: Sequence[Example], column: str | None) -> np.ndarray | None:
+    """None if no example has that column."""
+    names = [name for name in metadata_names(examples) if column and column_key(name) == column_key(column)]
+    cells = zip(*columns_of(examples, names).values(), strict=True)
+    return (
+        as_weights([next((cell for cell in row if cell is not None), None) for row in cells], names[0])
+        if names
+        else None
+    )
 
 
 def columns_of(examples: Sequence[Example], names: list[str]) -> dict[str, list[Any]]:

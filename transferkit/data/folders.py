@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from transferkit import store, tables
-from transferkit.data.examples import SPLIT_NAMES, TRAIN, Example
+from transferkit.data.examples import Example
 from transferkit.errors import TransferkitError, counted, note, some
 from transferkit.inputs.kinds import kind_of
+from transferkit.split_names import SPLIT_NAMES, TRAIN
 from transferkit.targets import class_name, printable
 
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__", "icon\r", "$recycle.bin"}
@@ -73,7 +74,7 @@ def _split_folders(folder: Path, listing: Listing) -> dict[str, str]:
     loose = {
         top: SPLIT_NAMES[word] for top in nested for word in re.findall("[a-z]+", top.lower()) if word in SPLIT_NAMES
     }
-    if len(tops) > 1 and len(set(loose.values())) == len(tops):
+    if len(tops) > max(len(exact), 1) and len(set(loose.values())) == len(tops):
         return loose
     others = sorted(tops - exact.keys())
     if not nested & exact.keys():

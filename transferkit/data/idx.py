@@ -9,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from transferkit.data.examples import TEST, TRAIN, Example
+from transferkit.data.examples import Example
 from transferkit.errors import TransferkitError, first_line, some
+from transferkit.split_names import TEST, TRAIN
 
 MOST_BYTES = 4_000_000_000
 _IMAGES = re.compile(r"(?!\.)(.*?)(train|t10k|test)-images[-.]idx3-ubyte(\.gz)?")

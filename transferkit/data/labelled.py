@@ -4,8 +4,8 @@ import copy
 import json
 import os
 import re
-from collections import defaultdict
-from collections.abc import Mapping
+from collections import defaultdict, deque
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +13,13 @@ import numpy as np
 import xxhash
 
 from transferkit.data import splits
-from transferkit.data.examples import DEV, TEST, TRAIN, Example
+from transferkit.data.examples import Example, metadata_names, weights_of
 from transferkit.data.folders import table_hint
 from transferkit.data.pictures import Pictures
 from transferkit.data.sources import read_labelled
 from transferkit.errors import TransferkitError, counted, note, some
 from transferkit.recipe import Recipe
+from transferkit.split_names import DEV, SPLITS, TEST, TRAIN, TRAIN_DEV
 from transferkit.targets import Classes, Targets, in_natural_order
 
 MOST_CLASSES = 5_000
@@ -31,6 +32,7 @@ class Labelled:
 
     def __init__(self, recipe: Recipe, data: Any, dev: Any = None, test: Any = None) -> None:
         self.examples = _gather(recipe, {TRAIN: data, DEV: dev, TEST: test})
+        self.in_memory = not all(isinstance(source, str | os.PathLike | None) for source in (data, dev))
         self.splits = np.array([example.split or TRAIN for example in self.examples], object)
         self._name_classes(data)
         self.pictures = Pictures(self.examples, deterministic=recipe.deterministic)
@@ -42,12 +44,20 @@ class Labelled:
         self.labels = self.encoded(np.arange(len(self.examples)), self.classes)
         # Units are found split by split, so that what the test set holds cannot change how training is divided.
         self.units, self.lots = np.zeros(len(self.labels), int), np.zeros(len(self.labels))
-        for split in (TRAIN, DEV, TEST):
+        for split in SPLITS:
             rows = self.rows(split)
             keys, groups = [self.pictures.keys[row] for row in rows], [self.examples[row].group for row in rows]
             units, self.lots[rows] = splits.find_units(keys, groups, recipe.seed)
             self.units[rows] = units + self.units.max() + 1
         self.unseen = np.ones(len(self.labels), bool)
+        self.drawn: tuple[str, ...] = ()
+        """The splits that were taken out of the training data here, and so are known to be like it."""
+        self.weights = weights_of(self.examples, recipe.weight_column)
+        if recipe.weight_column and self.weights is None:
+            others = some(metadata_names(self.examples), 12) or "none"
+            raise TransferkitError(
+                f"weight_column={recipe.weight_column!r}, but the data's spare columns are: {others}."
+            )
         self._handle_copies()
         # Only training pictures may guide the choice of input size.
         self.typical_side = int(np.median(np.array(self.pictures.sides)[self.rows(TRAIN)]))
@@ -60,6 +70,14 @@ class Labelled:
         """The dev rows, if they are enough to choose and calibrate by."""
         dev = self.rows(DEV)
         return dev if len(dev) >= min(FEWEST_TO_CHOOSE, len(self.rows(TRAIN))) else dev[:0]
+
+    @property
+    def wants_train_dev(self) -> bool:
+        """A user's dev set may be unlike the training data, which only new examples of the latter can show."""
+        return len(self.rows(DEV)) > 0 and DEV not in self.drawn and not len(self.rows(TRAIN_DEV))
+
+    def names(self, rows: np.ndarray) -> list[str]:
+        return [str(self.examples[row].label) for row in rows]
 
     def digests(self, rows: np.ndarray) -> frozenset[str]:
         return frozenset(self.pictures.keys[row] for row in rows)
@@ -81,20 +99,20 @@ class Labelled:
         return rows[splits.hold_out(self.labels[rows], lots, share)] if len(rows) else rows
 
     def hold_out(self, split: str, share: float, most_share: float = 1) -> None:
-        """Move a share of the training rows to dev or test, if that split is empty."""
+        """Move a share of the training rows to another split, if that is empty."""
         train = self.rows(TRAIN)
         if share and not len(self.rows(split)):
             # Test takes from the other end of the lots, so that neither split depends on the other.
             picked = self.pick(train, share, from_the_top=split == TEST)
             if len(picked) <= most_share * len(train):
-                self.splits[picked] = split
+                self.splits[picked], self.drawn = split, (*self.drawn, split)
 
     def hold_out_if_large(self) -> None:
         count = len(self.rows(TRAIN))
-        if count > splits.MOST_CROSS_VALIDATED and not len(self.rows(DEV)):
+        if count > splits.MOST_CROSS_VALIDATED:
             share = splits.held_out_share(count, len(self.classes), 1 / 16)
             # With a few large groups, or very small classes, even the least that can be held out is too much to lose.
-            for split in (DEV, TEST):
+            for split in (TRAIN_DEV,) if len(self.rows(DEV)) else (DEV, TEST):
                 self.hold_out(split, share, most_share=1 / 8)
 
     def sample(self, rows: np.ndarray, count: int, fewest_per_class: int = 3) -> np.ndarray:
@@ -107,12 +125,35 @@ class Labelled:
         """The rows' labels as a model with these classes numbers them."""
         return np.array(classes.encode(self.examples[row].label for row in rows), int)
 
-    def divided(self, train: np.ndarray, dev: np.ndarray) -> "Labelled":
+    def divided(self, train: np.ndarray, dev: np.ndarray, train_dev: np.ndarray | None = None) -> "Labelled":
         """The same examples with only these rows in use."""
         other = copy.copy(self)
         other.splits = np.full(len(self.splits), LEFT_OUT, object)
         other.splits[train], other.splits[dev] = TRAIN, DEV
+        other.drawn = (DEV,) if (self.splits[dev] == TRAIN).any() else self.drawn
+        if train_dev is not None:
+            other.splits[train_dev] = TRAIN_DEV
         return other
+
+    def restore(self, stored: Mapping[str, Sequence[Any]], wanted: Collection[str]) -> list[str]:
+        """Use only a run's examples of the wanted splits, divided as they were. Return the ids of any not found."""
+        waiting: dict[Any, deque[int]] = defaultdict(deque)
+        for row, (key, example) in enumerate(zip(self.pictures.keys, self.examples, strict=True)):
+            waiting[key, example.label].append(row)
+        self.splits[:], missing = LEFT_OUT, []
+        for name, key, label, split, unit in zip(
+            *(stored[column] for column in ("id", "digest", "label", "split", "unit")), strict=True
+        ):
+            if split in wanted and waiting[key, label]:
+                row = waiting[key, label].popleft()
+                self.splits[row], self.units[row] = split, unit
+            elif split in wanted:
+                missing.append(name)
+        if not missing:
+            self._name_classes(None)
+            self.targets = dict.fromkeys(self.targets, self.classes)
+            self.labels = self.encoded(np.arange(len(self.examples)), self.classes)
+        return missing
 
     def classes_in_one_unit(self) -> list[str]:
         train = self.rows(TRAIN)
@@ -158,7 +199,7 @@ class Labelled:
             copies[self.pictures.keys[row]].append(row)
         repeated, conflicting, leaked, joining = [], [], [], []
         for rows in (rows for rows in copies.values() if len(rows) > 1):
-            first = min(rows, key=lambda row: (TRAIN, DEV, TEST).index(self.splits[row]))
+            first = min(rows, key=lambda row: SPLITS.index(self.splits[row]))
             for row in (row for row in rows if row != first):
                 pair = f"{self.examples[row].id} = {self.examples[first].id}"
                 if self.examples[row].label != self.examples[first].label:
@@ -184,7 +225,7 @@ class Labelled:
 
     def _report_strangers(self) -> None:
         trained = {self.examples[row].group for row in self.rows(TRAIN)} - {None}
-        for split in (DEV, TEST):
+        for split in (TRAIN_DEV, DEV, TEST):
             rows = self.rows(split)
             report_unknown_classes([self.examples[row] for row in rows], self.classes, f"The {split} split")
             if shared := sorted(trained & {self.examples[row].group for row in rows}, key=str):

@@ -4,10 +4,11 @@ import os
 import unicodedata
 from pathlib import Path
 
-from transferkit.data.examples import SPLIT_NAMES, Example
+from transferkit.data.examples import Example
 from transferkit.data.folders import not_pictures
 from transferkit.errors import TransferkitError, counted, note, some
 from transferkit.inputs.kinds import kind_of
+from transferkit.split_names import SPLIT_NAMES
 from transferkit.tables import Table, column_key, read_table
 from transferkit.targets import class_name
 
@@ -74,7 +75,9 @@ def read_listed(
 
 def _split(file: Path, table: Table, row: int, name: str | None) -> str | None:
     if name is not None and name.lower() not in SPLIT_NAMES:
-        raise TransferkitError(f"{file}, line {table.lines[row]}, has the split {name!r}. Use train, dev or test.")
+        raise TransferkitError(
+            f"{file}, line {table.lines[row]}, has the split {name!r}. Use train, train_dev, dev or test."
+        )
     return name and SPLIT_NAMES[name.lower()]
 
 

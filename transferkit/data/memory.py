@@ -1,6 +1,7 @@
 """Examples given in Python: arrays, lists of pictures, and torch data sets."""
 
 import bisect
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -120,7 +121,9 @@ class AsLoaded:
         elif data.batch_sampler is None:
             raise TransferkitError("A DataLoader with batch_size=None cannot be read by example. Give its Dataset.")
         else:
-            picked = chain.from_iterable(data.batch_sampler) if sampler is None else sampler
+            # A copy, since drawing from the sampler itself would change the order that it gives next.
+            batches = copy.deepcopy(data.batch_sampler, {id(source): source})
+            picked = chain.from_iterable(batches) if sampler is None else batches.sampler
         collate = None if data.collate_fn is torch_data.default_collate else data.collate_fn
         return cls(source, sorted({int(position) for position in picked}), collate)
 

@@ -84,6 +84,19 @@ def sample(labels: np.ndarray, lots: np.ndarray, count: int, fewest_per_class: i
     return np.sort(order[rank < np.maximum(sizes[classes] * count / len(labels), fewest_per_class)])
 
 
+def stratified_turns(labels: np.ndarray, units: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    """For each row, its unit's place in a random order that starts with every class and keeps their proportions."""
+    shuffled = generator.permutation(len(labels))
+    _, first, own = np.unique(units[shuffled], return_index=True, return_inverse=True)
+    order = np.argsort(generator.random(len(first)))
+    classes = labels[shuffled[first[order]]]
+    rank = _rank_within(classes)
+    progress = np.where(rank == 0, 0, (rank + 0.5) / np.bincount(classes)[classes])
+    turns = np.empty(len(labels), int)
+    turns[shuffled] = np.argsort(order[np.argsort(progress, kind="stable")])[own]
+    return turns
+
+
 def folds(labels: np.ndarray, units: np.ndarray, count: int) -> np.ndarray:
     """Each row's fold. Units are dealt out in turn, class by class."""
     _, first, positions = np.unique(units, return_index=True, return_inverse=True)

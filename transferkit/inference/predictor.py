@@ -11,6 +11,7 @@ from torch import nn
 from transferkit import store
 from transferkit.data.examples import Example, columns_of, metadata_names
 from transferkit.data.pictures import Pictures, stack
+from transferkit.decision import Decision
 from transferkit.errors import TransferkitError, note
 from transferkit.inputs.image import UnreadableError
 from transferkit.models import libraries, loading
@@ -90,11 +91,11 @@ class Predictor:
                 yield Part(examples[span.start : span.stop], features, errors)
 
     def predict(
-        self, examples: list[Example], top_k: int = 1, pictures: Pictures | None = None
+        self, examples: list[Example], decision: Decision, top_k: int = 1, pictures: Pictures | None = None
     ) -> Iterator[Predictions]:
         names = metadata_names(examples)
         for part in self.parts(examples, pictures):
             with torch.no_grad():
                 scores = self.head(part.features).softmax(1).cpu().numpy()
             ids = [example.id for example in part.examples]
-            yield Predictions(ids, self.classes, scores, part.errors, columns_of(part.examples, names), top_k)
+            yield Predictions(ids, self.classes, scores, part.errors, columns_of(part.examples, names), top_k, decision)

@@ -65,8 +65,12 @@ class Backbone(nn.Module):
         return len(self.layers)
 
     @property
+    def place(self) -> Place:
+        return self.depth, self.pooling
+
+    @property
     def width(self) -> int:
-        return self.width_at((self.depth, self.pooling))
+        return self.width_at(self.place)
 
     def width_at(self, place: Place) -> int:
         return self.native_width if place[1] == "native" else self.taps[place[0]].width(place[1])
@@ -211,6 +215,12 @@ class Backbone(nn.Module):
             update_digest(digest, [*self.parameters_of(layer), *buffers])
             digests.append(digest.hexdigest())
         return digests
+
+    def digest(self) -> str:
+        """Of the weights alone, so that it outlasts a library's upgrade."""
+        digest = xxhash.xxh3_128()
+        update_digest(digest, (tensor for _, tensor in sorted(self.body.state_dict().items())))
+        return digest.hexdigest()
 
     def probe(self, count: int) -> torch.Tensor:
         """Fixed inputs for checks, the same in every version of torch and drawn from no random generator."""

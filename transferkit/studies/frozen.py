@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from transferkit.models.backbone import Backbone
 from transferkit.studies.effort import allowance
 from transferkit.studies.judge import Judge, Rows
-from transferkit.training.solver import REGULARIZATIONS, Solution, solve
+from transferkit.training.solver import REGULARIZATIONS, USUAL_REGULARIZATION, Solution, Solver, solve
 
 MOST_VIEWS = 24
 # Up to this many rows, trying another regularisation costs next to nothing.
@@ -23,7 +23,7 @@ class Frozen:
 
 def best_head(judge: Judge, backbone: Backbone, rows: Rows, start: float, kinds: Sequence[str]) -> Frozen:
     recipe, pictures = judge.recipe, judge.labelled.pictures
-    place = backbone.depth, backbone.pooling
+    place = backbone.place
     given = None if recipe.regularization == "auto" else recipe.regularization
 
     def best_kind(views: int, starts: dict[str, float], walk: bool) -> Solution:
@@ -62,3 +62,13 @@ def best_head(judge: Judge, backbone: Backbone, rows: Rows, start: float, kinds:
     if not pictures.varies and judge.beats(plain.held_out, warped.held_out, rows, margin=1):
         return Frozen(plain, 0, False)
     return Frozen(warped, views, True)
+
+
+def probe_regularization(judge: Judge, backbone: Backbone, rows: Rows, kind: str, given: float) -> None:
+    """Record, on a sample, what other penalties would have scored, so that advice can quote it."""
+    place = backbone.place
+    (problem,) = judge.problems(backbone, [place], rows)
+    solver = Solver(problem, kind)
+    solver.walk(USUAL_REGULARIZATION)
+    for strength in sorted({*solver.found, given}):
+        judge.record("probe", backbone, place, rows, solver.held_out(strength), head=kind, regularization=strength)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from transferkit.data.examples import TRAIN
 from transferkit.errors import TransferkitError
 from transferkit.models.backbone import Backbone, Place
 from transferkit.models.loading import Origin
+from transferkit.split_names import TRAIN
 from transferkit.studies.effort import speed
 from transferkit.studies.judge import Judge, Rows
 from transferkit.training.solver import USUAL_REGULARIZATION, HeldOut, solve

@@ -1,19 +1,21 @@
 """Labelled data for a `lightning.Trainer`."""
 
+import copy
 import os
 from typing import Any
 
 import lightning
+import numpy as np
 from torch.utils.data import DataLoader
 
 from transferkit.data import splits
-from transferkit.data.examples import DEV, TEST, TRAIN
 from transferkit.data.labelled import Labelled
 from transferkit.errors import TransferkitError, collect_notes
 from transferkit.models import loading
 from transferkit.models.backbone import Backbone
 from transferkit.models.devices import Compute
 from transferkit.recipe import Recipe
+from transferkit.split_names import DEV, TEST, TRAIN, TRAIN_DEV
 from transferkit.training.features import Extractor, Views
 from transferkit.training.feed import Feed, choose_batch_size
 from transferkit.training.module import TransferModel
@@ -24,6 +26,7 @@ class DataModule(lightning.LightningDataModule):
 
     Under a Trainer with a `tk.TransferModel`, the frozen layers' cached output takes the place of the images.
     With no dev split, `dev_fraction` of the data is held out: by default a fifth, or less of a large set.
+    With one, a tenth is held out as train-dev, unless `dev_fraction` is 0.
     The other keywords mean what they do in a `tk.Recipe`.
     """
 
@@ -64,8 +67,10 @@ class DataModule(lightning.LightningDataModule):
             self.labelled = data if isinstance(data, Labelled) else Labelled(self.settings, data, dev, test)
             if self.labelled is not data:
                 self.labelled.mark_seen(self.backbone.tuned_on)
+        if dev_fraction != 0 and self.labelled.wants_train_dev:
+            self.labelled.hold_out(TRAIN_DEV, self._usual_share(0.1), most_share=1 / 4)
         if dev_fraction is None:
-            dev_fraction = splits.held_out_share(len(self.labelled.rows(TRAIN)), len(self.labelled.classes), 0.2)
+            dev_fraction = self._usual_share(0.2)
         self.labelled.hold_out(DEV, dev_fraction)
         self.targets, self.classes = self.labelled.targets, self.labelled.classes.names
         self.batch_size = choose_batch_size(self.settings.batch_size, len(self.labelled.rows(TRAIN)))
@@ -83,6 +88,13 @@ class DataModule(lightning.LightningDataModule):
             self._feeds[split] = self._make_feed(split)
         return self._feeds[split]
 
+    def part(self, positions: np.ndarray) -> "DataModule":
+        """The same, with only the training examples at these positions."""
+        other = copy.copy(self)
+        other.labelled = self.labelled.divided(self.labelled.rows(TRAIN)[positions], self.labelled.rows(DEV))
+        other.trainer, other._feeds = None, {}
+        return other
+
     def train_dataloader(self) -> DataLoader[Any]:
         return self.feed(TRAIN).loader(self.batch_size, training=True)
 
@@ -97,6 +109,9 @@ class DataModule(lightning.LightningDataModule):
 
     def predict_dataloader(self) -> DataLoader[Any]:
         return self.test_dataloader()
+
+    def _usual_share(self, largest: float) -> float:
+        return splits.held_out_share(len(self.labelled.rows(TRAIN)), len(self.labelled.classes), largest)
 
     def _make_feed(self, split: str) -> Feed:
         labelled, rows = self.labelled, self.labelled.rows(split)

@@ -72,7 +72,7 @@ class Extractor:
     def logits(self, backbone: Backbone, head: Head, rows: np.ndarray) -> torch.Tensor:
         if not len(rows):
             return torch.empty(0, len(head.bias))
-        (features,) = self.features(backbone, [(backbone.depth, backbone.pooling)], Views.of(rows))
+        (features,) = self.features(backbone, [backbone.place], Views.of(rows))
         with torch.no_grad():
             return torch.cat(
                 [head(features[part].to(head.bias.device)).cpu() for part in torch.arange(len(rows)).split(2_048)]
@@ -82,7 +82,7 @@ class Extractor:
         """What crosses the cut, or None if that is too large to keep."""
         backbone = cut.backbone
         if cut.after_pooling:
-            return self.features(backbone, [(backbone.depth, backbone.pooling)], views)
+            return self.features(backbone, [backbone.place], views)
         fingerprint = backbone.fingerprints()[cut.frozen]
         return self._stored(backbone, [f"{fingerprint} {name}" for name in cut.names], views, cut.trunk)
 

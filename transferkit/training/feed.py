@@ -50,6 +50,12 @@ class Feed:
             note("The trunk's output is too large for the cache, so it runs every epoch. Raise TRANSFERKIT_CACHE_GB.")
         return stored
 
+    @property
+    def features(self) -> Rows:
+        """What is stored under a backbone that is frozen to its end."""
+        assert self.stored is not None
+        return self.stored[0]
+
     def batch(self, tickets: list[int]) -> tuple[torch.Tensor | TrunkOutput, torch.Tensor]:
         """A ticket is a position among the rows, plus the number of rows for each epoch gone by."""
         epochs, positions = np.divmod(tickets, len(self.rows))

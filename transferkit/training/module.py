@@ -86,6 +86,7 @@ class TransferModel(lightning.LightningModule):
             precision=precision,
         )
         self.solve_head = solve_head
+        self.starting_digest = self.backbone.digest()
         self.head = Head.untrained(self.backbone.width, len(classes))
         self.register_buffer("class_weights", torch.ones(len(classes)))
         self.register_buffer("head_is_trained", torch.tensor(False))
@@ -124,6 +125,18 @@ class TransferModel(lightning.LightningModule):
     @property
     def compute(self) -> Compute:
         return Compute.choose(self.device, self.settings.precision)
+
+    def as_recipe(self, others: Recipe) -> Recipe:
+        """The model's settings as they stand, and the rest from `others`."""
+        return others.replace(
+            **self.settings.model_dump(include=SETTINGS),
+            backbone=self.backbone.name,
+            size=self.backbone.size,
+            depth=self.backbone.depth,
+            pooling=self.backbone.pooling,
+            head="linear",
+            epochs=int(self.epochs_trained),
+        )
 
     def find_cut(self, example: torch.Tensor) -> Cut | None:
         """The cut at which batches like `example` can be cached, if there is one."""

@@ -1,12 +1,13 @@
 """What a head is solved on: features, labels and their weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import torch
 from torch.nn import functional
 
+from transferkit.analysis.objective import Objective
 from transferkit.errors import TransferkitError
 from transferkit.models.head import FEATURE_NORM
 from transferkit.training.cache import Rows
@@ -24,10 +25,24 @@ class Problem:
     """Features and labels that judge the head. Without them, it is cross-validated."""
     unseen: np.ndarray | bool = True
     """Which training examples may judge it: those that the backbone was not tuned on."""
+    objective: Objective = field(default_factory=Objective)
 
     @property
     def copies(self) -> int:
         return len(self.features) // len(self.labels)
+
+    def part(self, positions: np.ndarray) -> "Problem":
+        """The same problem with only these training examples, and their views."""
+        picked = torch.from_numpy((np.arange(self.copies)[:, None] * len(self.labels) + positions).ravel())
+        weights = self.objective.weights
+        return replace(
+            self,
+            features=_Picked(self.features, picked),
+            labels=self.labels[positions],
+            units=self.units[positions],
+            unseen=np.broadcast_to(self.unseen, len(self.labels))[positions],
+            objective=replace(self.objective, weights=weights if weights is None or self.dev else weights[positions]),
+        )
 
     def tensor(self, array: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(array.astype(np.float32) if array.dtype.kind == "f" else array).to(self.device)
@@ -57,6 +72,18 @@ class Problem:
         # Adding the typical deviation evens out the large features without blowing up the nearly constant ones.
         scale = deviation + deviation[deviation > 0].median()
         return mean, scale * (deviation / scale).norm() / FEATURE_NORM
+
+
+@dataclass(frozen=True)
+class _Picked:
+    rows: Rows
+    picked: torch.Tensor
+
+    def __len__(self) -> int:
+        return len(self.picked)
+
+    def __getitem__(self, positions: torch.Tensor) -> torch.Tensor:
+        return self.rows[self.picked[positions]]
 
 
 def spread(count: int, most: int) -> torch.Tensor:

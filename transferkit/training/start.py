@@ -40,7 +40,7 @@ def solve_head(model: "TransferModel", feed: Feed, labelled: Labelled, class_wei
     features: Rows
     positions = np.arange(len(feed.rows))
     if feed.stored and model.tune_last == 1:
-        (features,) = feed.stored
+        features = feed.features
     else:
         # In train mode these layers use each batch's statistics, and a head solved on the old ones would not fit.
         norms = {norm: norm.momentum for norm in adapting_norms(model)}

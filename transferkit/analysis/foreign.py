@@ -1,0 +1,141 @@
+"""Anyone's predictions, as scikit-learn, XGBoost or a spreadsheet hold them."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from transferkit.analysis.graded import Graded
+from transferkit.errors import TransferkitError, some
+from transferkit.predictions import Predictions
+from transferkit.split_names import SPLIT_NAMES, TRAIN_DEV
+from transferkit.tables import as_weights, column_key, read_table
+from transferkit.targets import class_name, in_natural_order
+
+PREDICTED_COLUMNS = ("predicted", "prediction", "predicted_label", "pred", "y_pred")
+LABEL_COLUMNS = ("label", "true_label", "actual", "target", "y_true")
+_TABLE_SPLITS = {**SPLIT_NAMES, "cross_validation": TRAIN_DEV, "held_out": TRAIN_DEV}
+
+
+def grade(labels: Any, predicted: Any, groups: Any = None, classes: Sequence[Any] | None = None) -> Graded:
+    """`predicted` holds labels, a row of scores per example, the second of two classes' scores, or `tk.Predictions`."""
+    raw = _array(labels)
+    names, units = _names(raw, "labels"), None if groups is None else _units(_array(groups))
+    if isinstance(predicted, Predictions):
+        predicted, classes, decision = predicted.scores, predicted.classes, predicted.decision
+        return grade(labels, predicted, groups, classes).decided(decision)
+    values = _array(predicted)
+    if not 0 < len(names) == len(values) == len(values if units is None else units):
+        given = f"{len(names):,} labels" + ("" if units is None else f", {len(units):,} groups")
+        raise TransferkitError(f"There are {given} and {len(values):,} predictions. Give one of each per example.")
+    values = values[:, 0] if values.shape[1:] == (1,) else values
+    if values.ndim == 1 and (values.dtype.kind != "f" or (values == values.round()).all()):
+        guesses = _names(values, "predictions")
+        if not set(guesses) & set(names) and len(set(guesses)) > 1:
+            raise TransferkitError(
+                f"The labels are {some(in_natural_order(names))}, and the predictions "
+                f"{some(in_natural_order(guesses))}. They are matched by name, so give them the same names."
+            )
+        known = in_natural_order([*names, *guesses])
+        position = {name: index for index, name in enumerate(known)}
+        truth, chosen = (np.array([position[name] for name in column]) for column in (names, guesses))
+        return Graded(known, (), truth, chosen, np.arange(len(truth)) if units is None else units)
+    scores = _probabilities(values)
+    return Graded.of(scores, _columns(raw, scores.shape[1], classes), names, units)
+
+
+def grade_pair(pair: Any, role: str, classes: Sequence[Any] | None = None) -> Graded:
+    if isinstance(pair, Graded):
+        return pair
+    if not (isinstance(pair, tuple | list) and len(pair) in (2, 3) and all(hasattr(each, "__len__") for each in pair)):
+        raise TransferkitError(
+            f"{role} is a {type(pair).__name__}. Give a rate, (labels, predicted) or (labels, predicted, groups)."
+        )
+    return grade(pair[0], pair[1], pair[2] if len(pair) == 3 else None, classes)
+
+
+def grade_table(table: Any, metric: str) -> dict[str, Graded]:
+    """By split, from columns called split, label and predicted, and optionally group and weight."""
+    if isinstance(table, str | os.PathLike):
+        table = read_table(Path(table).expanduser(), ("split",)).columns
+    scored = table if isinstance(table, Predictions) else None
+    table = {**scored.metadata, "predicted": scored.guesses} if scored else table
+    if not hasattr(table, "items"):
+        raise TransferkitError(
+            f"A {type(table).__name__} is not a table of predictions. Give error rates by name, such as train=0.01."
+        )
+    columns = {column_key(str(name)): values for name, values in table.items()}
+
+    def find(*names: str) -> np.ndarray:
+        if (found := next((name for name in names if name in columns), None)) is None:
+            raise TransferkitError(f"The table has no column {names[0]!r}, only {some(columns, 12)}. Rename one.")
+        return _array(columns[found])
+
+    written = np.array([column_key(name) for name in _names(find("split"), "splits")])
+    if strange := sorted(set(written) - _TABLE_SPLITS.keys()):
+        raise TransferkitError(f"The table has the split {some(strange)}. Use train, train_dev, dev or test.")
+    groups = next((_array(columns[name]) for name in ("unit", "group") if name in columns), None)
+    whole = grade(find(*LABEL_COLUMNS), scored or find(*PREDICTED_COLUMNS), groups)
+    if metric == "weighted_error":
+        whole = replace(whole, weights=as_weights(find("weight"), "weight"))
+    splits = np.array([_TABLE_SPLITS[name] for name in written])
+    return {str(split): whole.part(np.flatnonzero(splits == split)) for split in np.unique(splits)}
+
+
+def pooled_classes(pairs: Mapping[str, Any]) -> list[Any] | None:
+    """The classes behind columns of scores, from all the splits' labels, since one split may lack some."""
+    scored = [pair for pair in pairs.values() if isinstance(pair, tuple | list) and len(pair) > 1]
+    shapes: list[Any] = [getattr(pair[1], "shape", ()) for pair in scored]
+    if widths := [shape[1] for shape in shapes if len(shape) == 2]:
+        return list(_columns(np.concatenate([_array(pair[0]) for pair in scored]), max(widths[0], 2), None))
+    return None
+
+
+def _array(values: Any) -> np.ndarray:
+    if hasattr(values, "detach"):
+        values = (values.float() if values.is_floating_point() else values).detach().cpu()
+    return np.atleast_1d(np.asarray(values))
+
+
+def _names(values: np.ndarray, role: str) -> list[str]:
+    if values.size != len(values):
+        raise TransferkitError(f"The {role} have shape {values.shape}. Give one for each example.")
+    names = [class_name(value) for value in values.ravel().tolist()]
+    if None in names:
+        raise TransferkitError(f"Row {names.index(None) + 1:,} of the {role} is empty. Fill it or leave it out.")
+    return [str(name) for name in names]
+
+
+def _units(groups: np.ndarray) -> np.ndarray:
+    names = [class_name(group) for group in groups.tolist()]
+    return np.unique(
+        [f"row {row}" if name is None else f"group {name}" for row, name in enumerate(names)], False, True
+    )[1]
+
+
+def _probabilities(values: np.ndarray) -> np.ndarray:
+    """Scores that are not probabilities are taken as logits."""
+    if values.ndim > 2 or values.dtype.kind not in "biuf" or not np.isfinite(values).all():
+        raise TransferkitError("The scores must be finite numbers, with a row per example and a column per class.")
+    values, fractions = values.astype(float), values.min() >= 0 and values.max() <= 1
+    if values.ndim == 1:
+        values = np.stack([1 - values if fractions else 0 * values, values], 1)
+    if fractions and np.allclose(values.sum(1), 1, atol=0.02):
+        return values
+    odds = np.exp(values - values.max(1, keepdims=True))
+    return odds / odds.sum(1, keepdims=True)
+
+
+def _columns(labels: np.ndarray, count: int, classes: Sequence[Any] | None) -> list[str]:
+    """Unless given, the classes are column numbers, or else the labels in sorted order as scikit-learn has them."""
+    if classes is None:
+        numbered = labels.dtype.kind in "iuf" and np.isin(labels, np.arange(count)).all()
+        classes = range(count) if numbered else sorted(set(labels.ravel().tolist()))
+    if len(classes) != count:
+        raise TransferkitError(
+            f"The scores are for {count} classes, but {len(classes)} are named. Give classes= in the columns' order."
+        )
+    return _names(_array(list(classes)), "classes")

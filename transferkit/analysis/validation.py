@@ -1,0 +1,72 @@
+"""`tk.ValidationCurve`: error against one setting."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from transferkit.analysis import plots
+from transferkit.analysis.evidence import Comparison
+from transferkit.analysis.intervals import Rate
+from transferkit.analysis.objective import ERROR_NAMES
+from transferkit.results import Result, bar, grid, percent, span
+
+
+@dataclass(frozen=True)
+class Trial:
+    value: Any
+    train_error: float
+    dev_error: float
+    train_interval: list[float]
+    dev_interval: list[float]
+    count: int
+    """Of the held-out examples."""
+
+    @classmethod
+    def of(cls, value: Any, train: Rate, dev: Rate) -> "Trial":
+        return cls(value, train.value, dev.value, list(train.interval), list(dev.interval), dev.count or 0)
+
+
+@dataclass(frozen=True, repr=False)
+class ValidationCurve(Result):
+    setting: str
+    own_value: Any
+    """The run's."""
+    points: Sequence[Trial]
+    metric: str
+
+    @property
+    def best(self) -> Any:
+        """The value with the least held-out error; of equals, the run's own."""
+        return min(self.points, key=lambda point: (point.dev_error, point.value != self.own_value)).value
+
+    def comparisons(self) -> list[Comparison]:
+        own = next(point for point in self.points if point.value == self.own_value)
+        return [
+            Comparison(
+                self.setting, point.value, point.dev_error, own.value, own.dev_error, point.count, "validation curve"
+            )
+            for point in self.points
+            if point is not own
+        ]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> "ValidationCurve":
+        return cls(**{**values, "points": [Trial(**point) for point in values["points"]]})
+
+    def plot(self, ax: Any = None) -> Any:
+        return plots.validation_curve(ax, self)
+
+    def __repr__(self) -> str:
+        largest = max(point.dev_error for point in self.points)
+        rows = [[self.setting, "train", f"dev {ERROR_NAMES[self.metric]}", "95% interval", "", ""]]
+        for point in self.points:
+            marks = ", ".join(
+                mark for mark, value in (("this run", self.own_value), ("lowest", self.best)) if value == point.value
+            )
+            value = f"{point.value:g}" if isinstance(point.value, float) else str(point.value)
+            errors = percent(point.train_error), percent(point.dev_error), span(point.dev_interval)
+            rows.append([value, *errors, bar(point.dev_error, largest, 16), marks])
+        return "\n".join(grid(rows, ">>>><<"))

@@ -1,0 +1,91 @@
+"""Finding a run's data and pre-trained weights again, to train on them once more."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from transferkit.api.startup import fewer_collections
+from transferkit.data.labelled import Labelled
+from transferkit.errors import TransferkitError, counted, some, without_notes
+from transferkit.recipe import Recipe
+from transferkit.split_names import DEV, TRAIN, TRAIN_DEV
+
+if TYPE_CHECKING:
+    from transferkit.api.run import Run
+    from transferkit.models.backbone import Backbone
+    from transferkit.studies.refitting import Refitter
+
+
+@dataclass(frozen=True)
+class Kept:
+    """What a run that was made in this process could not find again on disk."""
+
+    labelled: Labelled | None = None
+    pretrained: "Backbone | None" = None
+
+
+@contextmanager
+def refitting(run: "Run", data: Any = None, dev: Any = None, backbone: Any = None) -> Iterator["Refitter"]:
+    recipe = run.recipe
+    with without_notes(), fewer_collections():
+        labelled = run.kept.labelled if data is None and dev is None else None
+        labelled = labelled or _find_data(recipe, run.examples, data, dev)
+        labelled.drawn = tuple(run.record["drawn"])
+
+        import torch
+
+        from transferkit.models.devices import Compute
+        from transferkit.studies.judge import Judge
+        from transferkit.studies.refitting import Refitter
+        from transferkit.training.features import Extractor
+
+        compute = Compute.choose(run.device, recipe.precision)
+        with torch.random.fork_rng([compute.device] if compute.device.type == "cuda" else []):
+            torch.manual_seed(recipe.seed)
+            pretrained = _find_weights(run, backbone).to(compute.device)
+            labelled.mark_seen(pretrained.tuned_on)
+            judge = Judge(recipe, labelled, Extractor(labelled.pictures, compute, recipe.seed))
+            yield Refitter(judge, pretrained, run.given)
+
+
+def _find_data(recipe: Recipe, stored: Mapping[str, Any], data: Any, dev: Any) -> Labelled:
+    how = "Give the same examples as data (--data), and dev (--dev) if that came apart."
+    if data is None and recipe.data is None:
+        raise TransferkitError(f"This run was trained on data held in memory, which a run does not store. {how}")
+    data, dev = recipe.data if data is None else data, recipe.dev if dev is None else dev
+    try:
+        labelled = Labelled(recipe.replace(skip_unreadable=True), data, dev)
+    except TransferkitError as error:
+        raise TransferkitError(f"The run's data cannot be read again. {error} {how}") from error
+    if missing := labelled.restore(stored, (TRAIN, TRAIN_DEV, DEV)):
+        raise TransferkitError(
+            f"Since the fit, {counted(len(missing), 'example')} changed, went missing or got another label: "
+            f"{some(missing, 3)}. {how} Or fit again."
+        )
+    return labelled
+
+
+def _find_weights(run: "Run", given: Any) -> "Backbone":
+    from transferkit.models.loading import Origin
+
+    recipe, own = run.recipe, run.record["backbone"]
+    if recipe.tune_last == 1:
+        return run.backbone
+    if given is None and run.kept.pretrained is not None:
+        return run.kept.pretrained
+    how = "Tuned layers start again from the pre-trained weights, so give those as backbone (--backbone)."
+    try:
+        named = (
+            Origin(recipe.backbone, weights=recipe.weights, pretrained=recipe.pretrained)
+            if given is None
+            else Origin(given)
+        )
+        found = named.load(own["size"]).truncated(own["depth"], own["pooling"])
+    except TransferkitError as error:
+        raise TransferkitError(f"{error} {how}") from error
+    # A run saved from a script may not know its start, and then takes the user's word for it.
+    known = run.record["pretrained_digest"]
+    if recipe.pretrained and (found.digest() != known if known else given is None):
+        raise TransferkitError(f"{found.name} is not known to have the weights that this run started from. {how}")
+    return found

@@ -1,0 +1,58 @@
+"""The command line: parse, call, print. Heavy imports wait until a command needs them."""
+
+import gc
+import io
+import signal
+import sys
+import warnings
+
+import click
+
+from transferkit import __version__
+from transferkit.cli.diagnosing import curve, diagnose, threshold
+from transferkit.cli.modelling import cache, embed, evaluate, fetch, fit, predict
+from transferkit.errors import DataWarning, TransferkitError
+
+
+@click.group(
+    commands=[fit, evaluate, predict, embed, diagnose, curve, threshold, fetch, cache],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+@click.version_option(__version__, prog_name="transferkit")
+def commands() -> None:
+    """From a folder of labelled images to a fine-tuned model, in seconds.
+
+    \b
+    transferkit fit scans/letters --out runs/letters
+    transferkit diagnose runs/letters --baseline-error 0.01
+    transferkit predict runs/letters new-scans/
+    """
+
+
+def main() -> None:
+    from transferkit.api.startup import fewer_collections, keep_freed_memory
+
+    keep_freed_memory()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # A class's name may be outside the locale's alphabet.
+    usual = warnings.formatwarning
+    warnings.formatwarning = lambda message, category, *place, **line: (
+        f"Note: {message}\n" if category is DataWarning else usual(message, category, *place, **line)
+    )
+    # Leaving by an exception removes half-written files.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    status = 0
+    try:
+        with fewer_collections():
+            commands.main(prog_name="transferkit", standalone_mode=False)
+            gc.freeze()  # Else Python spends half a second at exit on torch's objects.
+    except click.ClickException as error:
+        error.show()
+        status = error.exit_code
+    except click.Abort:
+        click.echo("Interrupted. Nothing was overwritten.", err=True)
+        status = 130
+    except (TransferkitError, OSError) as error:
+        click.echo(f"Error: {error}", err=True)
+        status = 2
+    sys.exit(status)

@@ -1,0 +1,189 @@
+"""Commands that say what holds a model back."""
+
+import json
+import shlex
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from transferkit import store
+from transferkit.cli.options import Command, as_json, given, open_run, quiet, settings, show
+from transferkit.errors import TransferkitError, fraction, note
+from transferkit.progress import say
+from transferkit.recipe import DECISION_SETTINGS, Recipe
+
+
+def _checked_plot(context: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
+    if path is not None:
+        from transferkit.analysis import plots
+
+        plots.check_destination(path)
+    return path
+
+
+plot = click.option(
+    "--plot", type=Path, callback=_checked_plot, help="A .png, .svg or .pdf file. Default: one in RUN/studies."
+)
+
+
+def trains_again(command: Command) -> Command:
+    for name, meaning in (("backbone", "pre-trained weights"), ("dev", "dev set"), ("data", "data")):
+        command = click.option(f"--{name}", help=f"The run's {meaning}, if moved.")(command)
+    return click.option("--device", default="auto", help="auto, cpu, cuda, cuda:1 or mps.")(command)
+
+
+@click.command()
+@click.argument("source", metavar="RUN_OR_TABLE", type=Path)
+@settings("baseline_error")
+@click.option("--measure", is_flag=True, help="First measure the learning and validation curves, which trains models.")
+@click.option("--metric", help="For a table: error, balanced_accuracy, macro_f1 or weighted_error.")
+@trains_again
+@plot
+@as_json
+@quiet
+def diagnose(
+    source: Path,
+    baseline_error: Any,
+    measure: bool,
+    metric: str | None,
+    device: str,
+    plot: Path | None,
+    as_json: bool,
+    **sources: Any,
+) -> None:
+    """Say what holds a model back, and what to try.
+
+    RUN_OR_TABLE is a run, or any model's predictions in a table with the columns split, label and predicted.
+    """
+    if source.is_file():
+        from transferkit.analysis.diagnosis import diagnose as from_table
+
+        if measure or given(sources):
+            raise TransferkitError("Curves need a run to train again, and a table has only predictions.")
+        diagnosis = from_table(source, baseline_error=baseline_error, metric=metric or "error")
+        show(diagnosis, as_json)
+        return _draw(plot, None, diagnosis.plot)
+    if metric:
+        raise TransferkitError("A run is diagnosed by the metric that it was fitted for. Give --metric to fit.")
+    run = open_run(source, device)
+    diagnosis = run.diagnose(baseline_error=baseline_error, measure=measure, **given(sources))
+    show(diagnosis, as_json)
+    curves = [each for each in (run.studies.learning_curve(), *run.studies.validation_curves()) if each]
+    if not as_json:
+        change = next((each for each in diagnosis.advice if each.settings), None)
+        if change and run.recipe.data:
+            command = _fit_command(run.given.replace(**change.settings))
+            click.echo(f"\nTo try number {diagnosis.advice.index(change) + 1}:\n  {command}")
+        if not curves:
+            click.echo(
+                f"\nTo measure the advice:\n  {shlex.join(['transferkit', 'diagnose', str(source), '--measure'])}"
+            )
+    return _draw(
+        plot,
+        None if as_json else source / store.STUDIES / "diagnosis.png",
+        *(each.plot for each in (diagnosis, *curves)),
+    )
+
+
+@click.command()
+@click.argument("run", type=Path)
+@click.option("--against", default="size", help="size (the default), regularization, tune_last or backbone.")
+@click.option("--sizes", default="5", help="How many sizes (5); or a list of them, such as 100,200,400.")
+@click.option("--repeats", type=click.IntRange(1), default=3, help="Subsets of each size (3).")
+@click.option("--target-error", help="Say how many examples this error needs.")
+@click.option("--values", help="The setting's values, such as 1,2,4.")
+@trains_again
+@plot
+@as_json
+@quiet
+def curve(
+    run: Path,
+    against: str,
+    sizes: str,
+    repeats: int,
+    target_error: Any,
+    values: str | None,
+    device: str,
+    plot: Path | None,
+    as_json: bool,
+    **sources: Any,
+) -> None:
+    """Measure error against the number of training examples, with a forecast; or against a setting."""
+    opened = open_run(run, device)
+    if against != "size":
+        result = opened.validation_curve(against, values and values.split(","), **given(sources))
+    elif values:
+        raise TransferkitError("--values belongs with --against SETTING. For training-set sizes, use --sizes.")
+    else:
+        try:
+            wanted = int(sizes) if sizes.isdecimal() else [float(each) for each in sizes.split(",") if each]
+        except ValueError:
+            raise TransferkitError(
+                f"--sizes {sizes} is not allowed. Use how many, or a list such as 100,200."
+            ) from None
+        result = opened.learning_curve(wanted, repeats, target_error=target_error, **given(sources))
+    show(result, as_json)
+    name = getattr(result, "setting", "learning_curve")
+    _draw(plot, None if as_json else run / store.STUDIES / f"{name}.png", result.plot)
+
+
+@click.command()
+@click.argument("run", type=Path)
+@settings(*DECISION_SETTINGS)
+@click.option("--clear", is_flag=True, help="Remove the stored thresholds.")
+@click.option("--frequency", help="Show precision for this share of the positive class in use.")
+@plot
+@as_json
+@quiet
+def threshold(run: Path, clear: bool, frequency: Any, plot: Path | None, as_json: bool, **options: Any) -> None:
+    """Show what thresholds give on held-out examples, and store those that predict uses."""
+    from transferkit.api import summary
+
+    opened, changes = open_run(run), given(options)
+    frequency = frequency and fraction("--frequency", frequency)
+    # Naming a class only to look at its curve leaves the stored thresholds alone.
+    if clear or changes.keys() - {"positive_class"}:
+        opened.set_threshold(**{**(dict.fromkeys(DECISION_SETTINGS) if clear else {}), **changes})
+    results = {"abstention": opened.abstention(), "calibration": opened.calibration()}
+    if (positive := options["positive_class"] or opened.recipe.positive_class) or len(opened.classes) == 2 or frequency:
+        results = {"precision_recall": opened.precision_recall(positive, frequency=frequency), **results}
+    if as_json:
+        click.echo(
+            json.dumps(
+                {"decision": asdict(opened.decision), **{name: each.to_dict() for name, each in results.items()}},
+                indent=1,
+            )
+        )
+    else:
+        stored = summary.thresholds(opened.record, opened.metrics) or [
+            "No threshold is stored: the run always gives the likeliest class."
+        ]
+        click.echo("\n\n".join([*map(repr, results.values()), "\n".join(stored)]))
+    _draw(plot, None if as_json else run / store.STUDIES / "thresholds.png", *(each.plot for each in results.values()))
+
+
+def _draw(asked: Path | None, usual: Path | None, *drawers: Callable[[Any], Any]) -> None:
+    from transferkit.analysis import plots
+
+    if path := asked or usual:
+        try:
+            plots.save(path.expanduser(), *drawers)
+            say(f"Plot: {path}")
+        except OSError as error:
+            if asked:
+                raise
+            note(f"The plot cannot be written to {path}: {error.strerror}. Name another file with --plot.")
+
+
+def _fit_command(recipe: Recipe) -> str:
+    words = ["transferkit", "fit", str(recipe.data)]
+    for name, value in recipe.model_dump(exclude_defaults=True, exclude={"data"}).items():
+        flag = name.replace("_", "-")
+        if isinstance(value, bool):
+            words.append(f"--{flag}" if value else f"--no-{flag}")
+        else:
+            words += [f"--{flag}", json.dumps(value, ensure_ascii=False) if isinstance(value, dict) else str(value)]
+    return shlex.join(words)

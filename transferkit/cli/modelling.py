@@ -1,0 +1,132 @@
+"""Commands that train a model and apply it."""
+
+import json
+import os
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import click
+
+from transferkit import store
+from transferkit.cli.options import as_json, given, open_run, opens_run, quiet, settings, show
+from transferkit.errors import TransferkitError
+from transferkit.progress import showing
+from transferkit.recipe import Recipe
+
+
+@click.command()
+@click.argument("source", metavar="DATA_OR_RECIPE", required=False)
+@settings(*Recipe.model_fields)
+@click.option("--overwrite", is_flag=True, help="Replace a finished run at --out.")
+@as_json
+@quiet
+def fit(source: str | None, overwrite: bool, as_json: bool, **options: Any) -> None:
+    """Train a model, and print what was chosen and how well it does.
+
+    DATA_OR_RECIPE is a folder per class, a table with path and label columns, a folder of IDX files, "digits", or a
+    YAML recipe, whose settings the options override.
+    """
+    from transferkit.api.fitting import train
+
+    show(train(source, given(options), overwrite), as_json)
+
+
+@click.command()
+@opens_run
+@click.argument("data")
+@click.option("--split", help="Of data divided into splits, which to score. Default: test, else dev.")
+@click.option("--skip-unreadable", is_flag=True, help="Leave out files that cannot be read.")
+@click.option(
+    "--frequency",
+    "frequencies",
+    multiple=True,
+    metavar="CLASS=SHARE",
+    help="A class's share in use, for which to restate precision.",
+)
+@as_json
+def evaluate(
+    data: str, split: str | None, skip_unreadable: bool, frequencies: tuple[str, ...], as_json: bool, **opening: Any
+) -> None:
+    """Score a run on labelled data."""
+    if not all("=" in each for each in frequencies):
+        raise TransferkitError("--frequency takes a class and its share, such as defect=0.01.")
+    shares = dict(each.rsplit("=", 1) for each in frequencies) or None
+    show(open_run(**opening).evaluate(data, split=split, skip_unreadable=skip_unreadable, frequencies=shares), as_json)
+
+
+@click.command()
+@opens_run
+@click.argument("inputs", nargs=-1, required=True)
+@click.option("--top-k", type=click.IntRange(1), default=1, help="How many classes to give for each input.")
+@click.option("--out", type=Path, help="A .csv, .tsv or .parquet file. Default: CSV on stdout.")
+def predict(inputs: tuple[str, ...], top_k: int, out: Path | None, **opening: Any) -> None:
+    """Classify files, folders or a table's rows."""
+    from transferkit import tables
+
+    _check_output(out, inputs, (".csv", ".tsv", ".txt", ".parquet", ""))
+    readable = []
+
+    def columns(part: Any) -> dict[str, Any]:
+        readable.append(not all(part.errors))
+        return part.columns()
+
+    parts = map(columns, open_run(**opening).predict_batches(list(inputs), top_k=top_k))
+    if out:
+        tables.write_table(out, parts)
+    else:
+        # A progress bar would be drawn over the rows.
+        with showing(False) if sys.stdout.isatty() else nullcontext():
+            tables.write_csv(sys.stdout, parts)
+    if not any(readable):
+        raise TransferkitError("None of the inputs can be read.")
+
+
+@click.command()
+@opens_run
+@click.argument("inputs", nargs=-1, required=True)
+@click.option("--out", type=Path, required=True, help="A .parquet, .csv or .tsv table, or a .npy array.")
+def embed(inputs: tuple[str, ...], out: Path, **opening: Any) -> None:
+    """Write the features that a run's head sees."""
+    from transferkit.api.embeddings import write_embeddings
+
+    _check_output(out, inputs, (".parquet", ".csv", ".tsv", ".npy"))
+    write_embeddings(out, open_run(**opening).embed_batches(list(inputs)))
+
+
+def _check_output(out: Path | None, inputs: tuple[str, ...], suffixes: tuple[str, ...]) -> None:
+    if out and (out.is_dir() or out.suffix.lower() not in suffixes):
+        raise TransferkitError(f"--out {out} must name a file that ends in {', '.join(filter(None, suffixes))}.")
+    if out and out.name in store.FILES and store.is_run(out.parent):
+        raise TransferkitError(f"--out {out} is a part of that run, and would be lost. Choose another name.")
+    if out and out.exists() and any(os.path.exists(each) and out.samefile(each) for each in inputs):
+        raise TransferkitError(f"--out {out} is also an input, and would be lost. Choose another name.")
+
+
+@click.command()
+@click.argument("recipe", required=False)
+@settings("backbone", "effort")
+def fetch(recipe: str | None, **options: Any) -> None:
+    """Download pre-trained weights, for use offline."""
+    from transferkit.api import weights
+
+    for name, file in weights.fetch(recipe, **given(options)).items():
+        click.echo(f"{name}: {file or 'nothing to download'}")
+
+
+@click.command()
+@click.argument("action", type=click.Choice(["show", "clear"]), default="show", required=False)
+@click.option("--clear", is_flag=True, help="Delete the cached features. Runs and weights are untouched.")
+@as_json
+def cache(action: str, clear: bool, as_json: bool) -> None:
+    """Show or clear the cache of features."""
+    from transferkit.training import cache_folder
+
+    if clear or action == "clear":
+        cache_folder.trim(0)
+    size, limit = sum(status.st_size for status in cache_folder.shards().values()), cache_folder.limit()
+    facts = {"path": str(cache_folder.location()), "bytes": size, "limit_bytes": limit}
+    click.echo(
+        json.dumps(facts) if as_json else f"{facts['path']}: {size / 1e6:,.1f} MB, of at most {limit / 1e9:g} GB"
+    )

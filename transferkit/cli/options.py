@@ -1,0 +1,59 @@
+"""Options and output that the commands share."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from transferkit.progress import showing
+from transferkit.recipe import Recipe, allowed_values
+
+Command = Callable[..., None]
+
+
+def settings(*names: str) -> Callable[[Command], Command]:
+    """An option for each named setting of a recipe. The recipe checks the values."""
+
+    def decorate(command: Command) -> Command:
+        for name in reversed(names):
+            field, flag = Recipe.model_fields[name], name.replace("_", "-")
+            if field.annotation is bool:
+                option = click.option(f"--{flag}/--no-{flag}", default=None, help=field.description)
+            else:
+                usual = "" if field.default is None else f" Default: {field.default}."
+                text = f"{field.description} Takes {allowed_values(name)}.{usual}".replace('"', "")
+                option = click.option(f"--{flag}", metavar="VALUE", help=text)
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def _quiet(context: click.Context, option: click.Parameter, value: bool) -> None:
+    context.with_resource(showing(not value))
+
+
+quiet = click.option("--quiet", is_flag=True, expose_value=False, callback=_quiet, help="Show no progress.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def opens_run(command: Command) -> Command:
+    device = click.option("--device", default="auto", help="auto, cpu, cuda, cuda:1 or mps.")
+    precision = click.option("--precision", default="float32", help="float32; or auto for bfloat16 where it is faster.")
+    return click.argument("run", type=Path)(device(precision(quiet(command))))
+
+
+def open_run(run: Path, device: str = "auto", precision: str = "float32") -> Any:
+    from transferkit.api.run import Run
+
+    return Run(run.expanduser(), device=device, precision=precision)
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def show(result: Any, as_json: bool) -> None:
+    click.echo(json.dumps(result.to_dict(), indent=1) if as_json else repr(result))

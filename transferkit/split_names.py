@@ -1,0 +1,13 @@
+"""The parts into which labelled examples are divided."""
+
+TRAIN, TRAIN_DEV, DEV, TEST = SPLITS = ("train", "train_dev", "dev", "test")
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), TRAIN),
+    **dict.fromkeys(("train_dev", "train-dev", "traindev"), TRAIN_DEV),
+    **dict.fromkeys(("dev", "val", "valid", "validation"), DEV),
+    **dict.fromkeys(("test", "testing"), TEST),
+}
+"""As users spell them."""
+
+# Stored predictions for training examples, made by a model that had not seen them.
+CROSS_VALIDATION, HELD_OUT = "cross_validation", "held_out"

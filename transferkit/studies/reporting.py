@@ -1,0 +1,27 @@
+"""Where a callback's plot goes."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import lightning
+
+from transferkit.analysis import plots
+from transferkit.errors import note
+
+
+def plot_destination(plot: str | os.PathLike[str] | None) -> Path | None:
+    if plot is not None:
+        plots.check_destination(Path(plot))
+    return None if plot is None else Path(plot).expanduser()
+
+
+def save_plot(trainer: lightning.Trainer, path: Path | None, name: str, *drawers: Callable[[Any], Any]) -> None:
+    """To `path`, or else beside the first logger's own files. A finished training is not failed over a picture."""
+    folders = [logger.log_dir for logger in trainer.loggers if logger.log_dir and "://" not in logger.log_dir]
+    if trainer.is_global_zero and (path := path or (Path(folders[0], name) if folders else None)):
+        try:
+            plots.save(path, *drawers)
+        except OSError as error:
+            note(f"The plot cannot be written to {path}: {error.strerror}.")

@@ -1,0 +1,118 @@
+"""Training on parts of the data, for a learning curve."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import torch
+
+from transferkit.analysis.curve import Curve
+from transferkit.analysis.graded import Graded
+from transferkit.analysis.intervals import Rate
+from transferkit.data import splits
+from transferkit.errors import TransferkitError
+from transferkit.models.head import Head
+from transferkit.progress import showing, track
+from transferkit.training.cache import Rows
+from transferkit.training.problem import Problem, spread
+from transferkit.training.solver import Solution, solve
+
+SMALLEST_SHARE = 1 / 16
+MOST_FITS = 1_000
+TRAINING_SAMPLE = 1_000
+
+Fit = Callable[[np.ndarray], tuple[Rate, Rate]]
+"""Trains on the examples at some positions, and gives the training and the held-out error."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    sizes: int | Sequence[float] = 5
+    """How many sizes; or each size, as a number of examples or as a fraction of them."""
+    repeats: int = 3
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        sizes: Any = [self.sizes] if isinstance(self.sizes, Integral) else self.sizes
+        if (
+            isinstance(sizes, str | Real)
+            or not len(sizes)
+            or not all(isinstance(size, Real) and 0 < float(size) < np.inf for size in sizes)
+        ):
+            raise TransferkitError(f"sizes={self.sizes!r} is not allowed. Use how many, such as 5, or a list of sizes.")
+        if not isinstance(self.repeats, Integral) or self.repeats < 1:
+            raise TransferkitError(f"repeats={self.repeats!r} is not allowed. Use a number from 1.")
+        if (fits := self.repeats * (self.sizes if isinstance(self.sizes, Integral) else len(sizes))) > MOST_FITS:
+            raise TransferkitError(
+                f"That curve needs {fits:,} fits; the limit is {MOST_FITS:,}. Use fewer sizes or repeats."
+            )
+
+    def measure(self, fit: Fit, pool: Graded, metric: str, examples: int | None = None) -> Curve:
+        subsets, fits = self.subsets(pool.truth, pool.units), []
+        with track("Learning curve", sum(len(positions) for _, positions in subsets)) as advance:
+            for size, positions in subsets:
+                with showing(False):
+                    fits.append((size, *fit(positions)))
+                advance(len(positions))
+        sizes, train, dev = zip(*fits, strict=True)
+        return Curve(sizes, dev, train, metric=metric, examples=examples)
+
+    def subsets(self, labels: np.ndarray, units: np.ndarray) -> list[tuple[int, np.ndarray]]:
+        """Each with its size, the mean of its repeats'. They hold whole units, and within a repeat they are nested."""
+        generator, unit_count = np.random.default_rng(self.seed), len(np.unique(units))
+        turns = [splits.stratified_turns(labels, units, generator) for _ in range(self.repeats)]
+        # Every class is in every subset.
+        fewest = max(int(each[labels == label].min()) for each in turns for label in np.unique(labels)) + 1
+        subsets = []
+        for taken in np.unique(np.rint(self._shares(len(labels), fewest / unit_count) * unit_count).clip(fewest)):
+            drawn = [np.flatnonzero(each < taken) for each in turns[: 1 if taken == unit_count else None]]
+            subsets += [(round(np.mean([len(each) for each in drawn])), positions) for positions in drawn]
+        return subsets
+
+    def _shares(self, count: int, least: float) -> np.ndarray:
+        if isinstance(self.sizes, Integral):
+            return np.geomspace(1, max(SMALLEST_SHARE, least), int(self.sizes))
+        shares = np.array([size if size <= 1 else size / count for size in np.asarray(self.sizes, float)])
+        if shares.max() > 1:
+            raise TransferkitError(f"sizes holds {shares.max() * count:,.0f}, but only {count:,} examples can train.")
+        return shares
+
+
+def training_sample(positions: np.ndarray) -> np.ndarray:
+    return positions[spread(len(positions), TRAINING_SAMPLE).numpy()]
+
+
+@dataclass(frozen=True)
+class SolvedHeads:
+    """Heads on parts of one set of features. With no dev set, each is judged on all the examples that it can be."""
+
+    problem: Problem
+    kind: str
+    regularization: float | None
+    train: Graded
+    dev: Graded | None
+    metric: str
+
+    def __call__(self, positions: np.ndarray) -> tuple[Rate, Rate]:
+        return self.errors(solve(self.problem.part(positions), self.kind, self.regularization), positions)
+
+    def errors(self, solution: Solution, positions: np.ndarray) -> tuple[Rate, Rate]:
+        sample, held_out, features = training_sample(positions), solution.held_out, self.problem.features
+        train = self.train.part(sample).answered(_logits(solution.head, features, sample)).error(self.metric)
+        if self.dev:
+            return train, self.dev.answered(held_out.logits).error(self.metric)
+        whole = self.problem
+        rest = np.setdiff1d(np.flatnonzero(splits.checkable(whole.labels, whole.units) & whole.unseen), positions)
+        logits = torch.cat([held_out.logits[held_out.checked], _logits(solution.head, features, rest)])
+        judged = self.train.part(np.concatenate([positions[held_out.checked], rest]))
+        return train, judged.answered(logits).error(self.metric)
+
+
+@torch.no_grad()
+def _logits(head: Head, features: Rows, positions: np.ndarray) -> torch.Tensor:
+    parts = torch.from_numpy(positions).split(2_048) if len(positions) else ()
+    return torch.cat(
+        [torch.empty(0, len(head.bias)), *(head(features[part].to(head.bias.device)).cpu() for part in parts)]
+    )

@@ -1,0 +1,217 @@
+"""A Trainer's data as the callbacks need it: in a fixed order, without augmentation, and in parts."""
+
+import copy
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import lightning
+import numpy as np
+import torch
+from lightning.pytorch.utilities.seed import isolate_rng
+from torch.utils._pytree import tree_leaves
+from torch.utils.data import DataLoader, IterableDataset, Subset, WeightedRandomSampler
+
+from transferkit.analysis.graded import Graded
+from transferkit.data.memory import AsLoaded
+from transferkit.errors import TransferkitError, note
+from transferkit.split_names import DEV, TRAIN
+from transferkit.studies.scoring import Probe, labels_of
+from transferkit.training.datamodule import DataModule
+from transferkit.training.feed import Feed
+
+CACHED_BATCH = 1_024
+_RANDOM = (np.random.Generator, np.random.RandomState, random.Random, torch.Generator)
+_AUGMENTED = (
+    "The training data is drawn at random, so training error is measured with its augmentation and may be too high. "
+    "Give the callback the same examples without it, as train=."
+)
+
+
+def watch(trainer: lightning.Trainer, loaders: dict[str, Any]) -> "OwnLoaders | Fed":
+    """`loaders` are those that the user gave the callback, by split."""
+    data, given = (
+        getattr(trainer, "datamodule", None),
+        {name: each for name, each in loaders.items() if each is not None},
+    )
+    for name, loader in given.items():
+        if not isinstance(loader, DataLoader):
+            raise TransferkitError(f"{name} is a {type(loader).__name__}. Give a DataLoader.")
+    return Fed(data, given) if isinstance(data, DataModule) else OwnLoaders(trainer, given)
+
+
+@dataclass
+class Fed:
+    """A `tk.DataModule`."""
+
+    data: DataModule
+    given: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        self.count = len(self.data.labelled.rows(TRAIN))
+        self.dev_is_drawn = DEV in self.data.labelled.drawn and DEV not in self.given
+        if self.data.labelled.pictures.varies and TRAIN not in self.given:
+            note(_AUGMENTED)
+
+    def answers(self, split: str = TRAIN) -> Graded:
+        feed = self.data.feed(split)
+        return Graded.unanswered(feed.labels, self.data.labelled.units[feed.rows])
+
+    def probe(self, split: str, positions: np.ndarray | None = None) -> Probe | None:
+        if split in self.given:
+            return _probe(self.given[split], positions)
+        if not len(rows := self.data.labelled.rows(split)):
+            return None
+        positions = np.arange(len(rows)) if positions is None else positions
+        feed = self.data.feed(split)
+        length = CACHED_BATCH if feed.stored and feed.cut and feed.cut.after_pooling else self.data.batch_size
+        return Probe(_Plain(feed, positions, length), self.data.labelled.units[rows[positions]])
+
+    def part(self, positions: np.ndarray) -> list[Any]:
+        return [self.data.part(positions)]
+
+
+@dataclass(frozen=True)
+class _Plain:
+    feed: Feed
+    positions: np.ndarray
+    length: int
+
+    def __iter__(self) -> Iterator[Any]:
+        for part in np.split(self.positions, range(self.length, len(self.positions), self.length)):
+            yield self.feed.inputs(part, np.zeros_like(part)), torch.from_numpy(self.feed.labels[part])
+
+
+class OwnLoaders:
+    """The loaders themselves are never read, since that would move their random numbers on."""
+
+    dev_is_drawn = False
+
+    def __init__(self, trainer: lightning.Trainer, given: dict[str, Any]) -> None:
+        self.trainer, self.given, self.train = trainer, given, trainer.train_dataloader
+        dev: Any = trainer.val_dataloaders
+        self.dev = (
+            next(iter(dev.values() if isinstance(dev, dict) else dev), None)
+            if isinstance(dev, list | tuple | dict)
+            else dev
+        )
+        self.count = len(AsLoaded.of(self.train).positions) if _by_position(self.train) else None
+
+    def answers(self) -> Graded:
+        with isolate_rng():
+            labels = torch.cat([labels_of(batch) for batch in _loader(self.train)]).cpu().numpy()
+        return Graded.unanswered(labels, np.arange(len(labels)))
+
+    def probe(self, split: str, positions: np.ndarray | None = None) -> Probe | None:
+        if split in self.given:
+            return _probe(self.given[split], positions)
+        if split == TRAIN and self.count:
+            return Probe(_loader(self.train, positions, self._plain_transform))
+        if split == DEV and self.dev is not None:
+            return _probe(self.dev, None, self.trainer.num_val_batches[0] if self.trainer.num_val_batches else None)
+        return None
+
+    def part(self, positions: np.ndarray) -> list[Any]:
+        usual: Any = self.train
+        size = _batch_size(usual)
+        # A last batch of one example would break BatchNorm.
+        dropping = len(positions) > size and (usual.drop_last or len(positions) % size == 1)
+        sampler = getattr(usual.batch_sampler, "sampler", None)
+        order: dict[str, Any] = {"shuffle": True}
+        if isinstance(sampler, WeightedRandomSampler):
+            order = {
+                "sampler": WeightedRandomSampler(sampler.weights[_rows(usual, positions)].tolist(), len(positions))
+            }
+        train = _loader(usual, positions, drop_last=dropping, **order)
+        dev = [] if self.dev is None else self.dev
+        if (data := getattr(self.trainer, "datamodule", None)) is None:
+            return [train, dev]
+        # The copy keeps a LightningDataModule's hooks on batches.
+        data = copy.copy(data)
+        vars(data).update(
+            train_dataloader=lambda: train,
+            val_dataloader=lambda: dev,
+            prepare_data=lambda: None,
+            setup=lambda stage: None,
+            teardown=lambda stage: None,
+        )
+        return [data]
+
+    @cached_property
+    def _plain_transform(self) -> Any:
+        """Where training draws at random, the validation set's transform stands in for its own."""
+
+        def varies(transform: Any) -> bool:
+            with isolate_rng():
+                batches = _loader(self.train, np.arange(min(self.count or 0, 16)), transform, num_workers=0)
+                first, second = (tree_leaves(list(batches)) for _ in range(2))
+            return any(
+                isinstance(one, torch.Tensor) and not one.equal(other) for one, other in zip(first, second, strict=True)
+            )
+
+        if not varies(None):
+            return None
+        dataset = getattr(self.dev, "dataset", None)
+        while hasattr(dataset, "dataset") and not hasattr(dataset, "transform"):
+            dataset = dataset.dataset  # type: ignore[union-attr]
+        if (transform := getattr(dataset, "transform", None)) is not None and not varies(transform):
+            return transform
+        note(_AUGMENTED)
+        return None
+
+
+def _by_position(loader: Any) -> bool:
+    return (
+        isinstance(loader, DataLoader)
+        and not isinstance(loader.dataset, IterableDataset)
+        and loader.batch_sampler is not None
+    )
+
+
+def _probe(loader: Any, positions: np.ndarray | None, most_batches: float | None = None) -> Probe:
+    batches = _loader(loader, positions) if _by_position(loader) else loader
+    return Probe(batches if most_batches in (None, np.inf) else _First(batches, int(most_batches or 0)))
+
+
+@dataclass(frozen=True)
+class _First:
+    batches: Any
+    count: int
+
+    def __iter__(self) -> Iterator[Any]:
+        return islice(self.batches, self.count)
+
+
+def _rows(loader: Any, positions: np.ndarray | None) -> list[int]:
+    rows = np.asarray(AsLoaded.of(loader).positions)
+    if positions is not None and positions.max() >= len(rows):
+        raise TransferkitError(
+            f"train has {len(rows):,} examples, fewer than train the model. Give the same ones, in the same order."
+        )
+    return (rows if positions is None else rows[positions]).tolist()
+
+
+def _batch_size(loader: Any) -> int:
+    return loader.batch_size or getattr(loader.batch_sampler, "batch_size", 32)
+
+
+def _loader(usual: Any, positions: np.ndarray | None = None, transform: Any = None, **options: Any) -> DataLoader[Any]:
+    dataset = Subset(_independent(usual.dataset, transform), _rows(usual, positions))
+    kept = {name: getattr(usual, name) for name in ("collate_fn", "num_workers", "worker_init_fn")}
+    return DataLoader(dataset, _batch_size(usual), **{**kept, **options})
+
+
+def _independent(dataset: Any, transform: Any) -> Any:
+    """A copy that shares the examples, but no source of random numbers."""
+    dataset = copy.copy(dataset)
+    for name, value in getattr(dataset, "__dict__", {}).items():
+        if name == "dataset":
+            vars(dataset)[name] = _independent(value, None if hasattr(dataset, "transform") else transform)
+        elif name == "transform" and transform is not None:
+            vars(dataset)[name] = transform
+        elif "transform" in name or isinstance(value, _RANDOM):
+            vars(dataset)[name] = copy.deepcopy(value)
+    return dataset
