@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import lightning
 import numpy as np
 from PIL import Image, ImageDraw
 
@@ -30,6 +31,27 @@ def arrays(per_class, seed=0):
     generator = np.random.default_rng(seed)
     labels = list(SHAPES) * per_class
     return np.stack([np.asarray(draw(shape, generator)) for shape in labels]), labels
+
+
+def noisy(counts, seed):
+    """Bars and crosses under so much noise that mistakes are common."""
+    generator = np.random.default_rng(seed)
+    labels = np.repeat(SHAPES[: len(counts)], counts).tolist()
+    pictures = np.stack([np.asarray(draw(shape, generator)) for shape in labels])
+    return (pictures * 0.1 + generator.uniform(0, 229, (len(labels), 32, 32, 1))).astype(np.uint8), labels
+
+
+def write_arrays(folder, pictures, labels):
+    paths = [Path(folder, str(label), f"{row}.png") for row, label in enumerate(labels)]
+    for path, picture in zip(paths, pictures, strict=True):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(picture).save(path)
+    return paths
+
+
+def trainer(epochs, **options):
+    usual = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "accelerator": "cpu"}
+    return lightning.Trainer(max_epochs=epochs, enable_model_summary=False, **{**usual, **options})
 
 
 def write_folder(folder, counts, seed=0, names=SHAPES):

@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
-import lightning
 import numpy as np
 import pytest
 import torch
 import torchvision
 from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
-from making import SHAPES, TINY, arrays
+from making import SHAPES, TINY, arrays, trainer
 from torch.utils.data import DataLoader, Dataset, SubsetRandomSampler, TensorDataset
 
 import transferkit as tk
@@ -19,11 +18,6 @@ import transferkit as tk
 def backbone():
     torch.manual_seed(0)
     return tk.backbone("test_resnet", pretrained=False, size=32, depth=4, pooling="grid2")
-
-
-def trainer(epochs, **options):
-    usual = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "accelerator": "cpu"}
-    return lightning.Trainer(max_epochs=epochs, enable_model_summary=False, **{**usual, **options})
 
 
 def watch_stem(model):

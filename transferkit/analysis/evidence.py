@@ -52,7 +52,8 @@ def from_trials(trials: Sequence[Trial], chosen: Mapping[str, Any]) -> list[Comp
         "tune_last": (at("tuning"), ()),
     }
     if not chosen["epochs"]:
-        heads = at("head", "probe", head=chosen["head"], class_weights=chosen["class_weights"])
+        weighting = "none" if chosen["class_weights"] == "auto" else chosen["class_weights"]
+        heads = at("head", "probe", head=chosen["head"], class_weights=weighting)
         pools |= {"regularization": (heads, ("views", "stage")), "views": (at("head"), ())}
     return [each for name, (pool, alike) in pools.items() for each in _compare(name, chosen[name], pool, alike)]
 

@@ -79,7 +79,7 @@ class Graded:
 
     def part(self, positions: np.ndarray) -> "Graded":
         arrays = {name: value[positions] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
-        return replace(self, **arrays)  # type: ignore[arg-type]
+        return replace(self, **arrays)
 
     def losses(self, metric: str) -> tuple[np.ndarray, np.ndarray | None]:
         return contributions(metric, self.truth, self.chosen, self.weights)

@@ -84,8 +84,8 @@ class Ladder:
         if not self.frozen_errors or MISMATCH not in self.gaps or self.gaps[MISMATCH].low > 1e-12:
             return False
         inner, dev = self.frozen_errors
-        # Unless tuning has closed the gap, the tuned layers' own lies within the frozen head's interval.
-        return 0 < dev.minus(inner).low <= self.gaps[MISMATCH].value
+        # Tuning may have closed the gap, so half of it must still show.
+        return 0 < dev.minus(inner).low <= 2 * self.gaps[MISMATCH].value
 
     @cached_property
     def on_target(self) -> bool:
