@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from transferkit.analysis import foreign, plots
-from transferkit.analysis.forecast import PowerLaws
+from transferkit.analysis.forecast import PowerLaws, log_odds
 from transferkit.analysis.intervals import Z_95, Interval, Rate, wilson
 from transferkit.analysis.objective import ERROR_NAMES, check_metric
 from transferkit.errors import TransferkitError, fraction
@@ -19,7 +19,7 @@ from transferkit.results import Result, bar, grid, percent, span, wrap
 FEWEST_SIZES = 3
 TRUSTED_MULTIPLE = 4
 LARGEST_MULTIPLE = 1_000
-# The spread of the error's logarithm between training sets of one size, until repeats say otherwise.
+# The spread of the log odds between training sets of one size, until repeats say otherwise.
 USUAL_SPREAD = 0.1
 
 
@@ -220,10 +220,11 @@ class Curve(Result):
             )
         worth = self._at(max(self.sizes), self._dev)[0].worth
         # No mistakes at all means fewer than about one, which keeps the logarithm finite.
-        least = max(0.5 / worth, 1e-4)
-        logs = [np.log([max(rate.value, least) for rate in self._at(point.size, self._dev)]) for point in self.points]
-        errors = np.maximum([point.dev_error for point in self.points], least)
-        sampling = (1 - errors) / (errors * worth)
+        least = min(max(0.5 / worth, 1e-4), 0.25)
+        values = ([rate.value for rate in self._at(point.size, self._dev)] for point in self.points)
+        logs = [log_odds(np.clip(each, least, 1 - least)) for each in values]
+        errors = np.clip([point.dev_error for point in self.points], least, 1 - least)
+        sampling = 1 / (errors * (1 - errors) * worth)
         repeats, squares = np.array([(len(each), each.var() * len(each)) for each in logs]).T
         # Three repeats say little of a spread, so each size's own is drawn toward that of all the sizes.
         pooled = (squares.sum() + USUAL_SPREAD**2) / (repeats.sum() - len(logs) + 1)

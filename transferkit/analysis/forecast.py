@@ -3,25 +3,32 @@
 After Hoiem et al., "Learning Curves for Analysis of Deep Networks" (2021): sizes are weighted by inverse variance and
 the exponent is pulled toward -0.5, since a free fit overshoots the floor. Here every exponent and floor on a grid is
 weighed by how well it fits, so that the interval covers the shapes that the points cannot tell apart.
+
+The law is fitted to the odds of a mistake. They equal the error where it is small, and unlike it they do not level off
+toward the smallest sizes, where most answers are wrong.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-USUAL_EXPONENT, EXPONENT_SPREAD = -0.5, 0.15
-EXPONENTS = np.linspace(-1.3, -0.1, 49)
-FLOOR_SHARES = np.linspace(0, 1, 51)
-"""Of the error at the largest size."""
-MISFITS = np.array([0.005, 0.01, 0.02, 0.04, 0.08, 0.16, 0.32])
+USUAL_EXPONENT, EXPONENT_SPREAD = -0.5, 0.4
+EXPONENTS = np.linspace(-1.6, -0.1, 46)
+FLOOR_SHARES = np.linspace(0, 1, 41)
+"""Of the odds at the largest size."""
+MISFITS = np.array([0.01, 0.02, 0.04, 0.08, 0.16, 0.32])
 """How far, in proportion, a real curve may stray from any power law."""
 DRIFT_PER_DOUBLING = 0.06
-DRAWS = 4_000
+DRAWS = 2_000
+
+
+def log_odds(errors: np.ndarray) -> np.ndarray:
+    return np.log(errors / (1 - errors))
 
 
 @dataclass(frozen=True)
 class PowerLaws:
-    """Plausible curves: error = level * (floor + (1 - floor) * (size / largest) ** exponent)."""
+    """Plausible curves: odds = level * (floor + (1 - floor) * (size / largest) ** exponent)."""
 
     largest: float
     levels: np.ndarray
@@ -31,24 +38,27 @@ class PowerLaws:
 
     @classmethod
     def fit(cls, sizes: np.ndarray, errors: np.ndarray, variances: np.ndarray, shared_variance: float) -> "PowerLaws":
-        """Variances are of the errors' logarithms: each size's own, and that of the one dev set under them all."""
-        ratios = sizes / sizes.max()
+        """Sizes ascend. Variances are of the log odds: each size's own, and that of the one dev set under them all."""
+        ratios = sizes / sizes[-1]
         exponent, floor, misfit = (each.reshape(-1, 1) for each in np.meshgrid(EXPONENTS, FLOOR_SHARES, MISFITS))
-        residuals = np.log(errors) - np.log(floor + (1 - floor) * ratios**exponent)
+        residuals = log_odds(errors) - np.log(floor + (1 - floor) * ratios**exponent)
         # The smallest sizes follow a power law least, and say least about larger ones.
         weights = 1 / (variances + misfit**2 * (1 - np.log2(ratios)))
         total = weights.sum(1)
         level = (weights * residuals).sum(1) / total
         fit = (np.log(weights) - weights * (residuals - level[:, None]) ** 2).sum(1) - np.log(total)
-        belief = fit / 2 - ((exponent[:, 0] - USUAL_EXPONENT) / EXPONENT_SPREAD) ** 2 / 2 - 2 * floor[:, 0]
+        belief = fit / 2 - ((exponent[:, 0] - USUAL_EXPONENT) / EXPONENT_SPREAD) ** 2 / 2
         chances = np.exp(belief - belief.max())
         generator = np.random.default_rng(0)
-        drawn = generator.choice(len(chances), DRAWS, p=chances / chances.sum())
-        levels = np.exp(generator.normal(level[drawn], np.sqrt(1 / total[drawn] + shared_variance)))
-        drifts = generator.normal(0, DRIFT_PER_DOUBLING, DRAWS)
-        return cls(float(sizes.max()), levels, floor[drawn, 0], exponent[drawn, 0], drifts)
+        # Each curve is drawn with its noise both ways, so that noise widens the interval and leaves its middle be.
+        drawn = np.tile(generator.choice(len(chances), DRAWS, p=chances / chances.sum()), 2)
+        noise, drifts = (np.concatenate([each, -each]) for each in generator.normal(size=(2, DRAWS)))
+        # New examples add to the present ones, so the shape is carried on from the error that those gave.
+        levels = np.exp(log_odds(errors[-1]) + noise * np.sqrt(1 / total[drawn] + shared_variance))
+        return cls(float(sizes[-1]), levels, floor[drawn, 0], exponent[drawn, 0], drifts * DRIFT_PER_DOUBLING)
 
     def errors_at(self, size: float) -> np.ndarray:
         ratio = size / self.largest
         straying = np.exp(self.drifts * np.clip(np.log2(ratio), 0, 4))
-        return np.minimum(self.levels * (self.floors + (1 - self.floors) * ratio**self.exponents) * straying, 1)
+        odds = self.levels * (self.floors + (1 - self.floors) * ratio**self.exponents) * straying
+        return odds / (1 + odds)
