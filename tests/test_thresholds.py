@@ -43,7 +43,7 @@ def test_promises_hold_on_new_examples():
         precision = labels[scores >= curve.for_precision(0.7).threshold].mean()
         answered = confidences >= tk.Abstention(*held_out).for_error(0.05).threshold
         kept.append([recall >= 0.9, precision >= 0.7, wrong[answered].mean() <= 0.05, answered.mean() > 0.5])
-    assert np.mean(kept, 0).min() >= 0.85
+    assert np.mean(kept, 0).min() >= 0.8
 
 
 def test_precision_is_restated_for_the_frequency_in_use():
@@ -133,9 +133,22 @@ def test_abstaining_from_the_command_line(skewed):
     metrics = json.loads(command("evaluate", "run", "test", "--json", "--frequency", "cross=0.01").stdout)
     assert 0 < metrics["answered"] == len(answered) / len(rows) < 1
     assert metrics["answered_error"] <= 0.05 < metrics["error"]
-    assert metrics["per_class"]["cross"]["precision_in_use"] < metrics["per_class"]["cross"]["precision"]
+    assert metrics["per_class"]["bar"]["precision_in_use"] > metrics["per_class"]["bar"]["precision"]
     command("threshold", "run", "--clear", "--json")
     assert None not in tk.load("run").predict("test").labels
+
+
+def test_a_weaker_stand_in_lets_few_examples_back_a_promise():
+    generator = np.random.default_rng(0)
+
+    def graded(count, first_unit):
+        labels, scores = detector(generator, count, 0.5)
+        return Graded.of(np.stack([1 - scores, scores], 1), "01", list(map(str, labels)), first_unit + np.arange(count))
+
+    own, new = graded(20, 0), tk.Abstention(graded(50_000, 0))
+    assert not tk.Abstention(own).for_error(0.05).assured
+    found = [tk.Abstention(graded(100, 0), stand_in=graded(900, 100)).for_error(0.05) for _ in range(20)]
+    assert np.mean([each.assured and new.at(each.threshold).error <= 0.05 for each in found]) >= 0.8
 
 
 def test_a_target_that_nothing_meets_is_not_claimed(skewed):

@@ -11,3 +11,5 @@ SPLIT_NAMES = {
 
 # Stored predictions for training examples, made by a model that had not seen them.
 CROSS_VALIDATION, HELD_OUT = "cross_validation", "held_out"
+FROZEN = "frozen"
+"""Beside tuned layers, the cross-validated predictions of the frozen head that they replaced."""

@@ -23,19 +23,35 @@ class Answering:
     error: float
     error_interval: Interval
     assured: bool = True
-    """Whether the target holds with 95% confidence."""
+    """Whether the target holds with 90% confidence."""
 
 
 class Abstention(Result):
-    """What happens when the least confident answers are left to a person."""
+    """What happens when the least confident answers are left to a person.
+
+    `stand_in` holds a weaker model's predictions for other examples. Each counts at the confidence that has its rank
+    among this model's own, which adds evidence where those are few.
+    """
 
     def __init__(
-        self, labels: Any, scores: Any = None, *, classes: Sequence[Any] | None = None, groups: Any = None
+        self,
+        labels: Any,
+        scores: Any = None,
+        *,
+        classes: Sequence[Any] | None = None,
+        groups: Any = None,
+        stand_in: Graded | None = None,
     ) -> None:
         graded = labels if isinstance(labels, Graded) else foreign.grade(labels, scores, groups, classes)
-        self._cuts = cuts = Cuts.of(graded.decision.confidences(graded.probabilities), ~graded.wrong)
-        self._right = Shares.of(cuts.hits, cuts.taken, graded.wrong, graded.units)
-        self.thresholds, self.answered, self.errors = cuts.thresholds, cuts.taken / len(graded), 1 - self._right.values
+        confidences, wrong, units = graded.decision.confidences(graded.probabilities), graded.wrong, graded.units
+        if stand_in is not None:
+            other = stand_in.decided(graded.decision)
+            ranks = (other.decision.confidences(other.probabilities).argsort().argsort() + 0.5) / len(other)
+            confidences = np.append(confidences, np.quantile(confidences, ranks))
+            wrong, units = np.append(wrong, other.wrong), np.append(units, other.units)
+        self._cuts = cuts = Cuts.of(confidences, ~wrong)
+        self._right = Shares.of(cuts.hits, cuts.taken, wrong, units)
+        self.thresholds, self.answered, self.errors = cuts.thresholds, cuts.taken / len(wrong), 1 - self._right.values
         self.highs, self.lows = (1 - bound for bound in self._right.intervals)
         self.in_use = graded.decision.least_confidence
         """The run's stored threshold, if it has one."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from transferkit.analysis.intervals import Z_95, Z_ONE_SIDED_95, effective_count, wilson_bounds
+from transferkit.analysis.intervals import Z_95, Z_ONE_SIDED_90, effective_count, wilson_bounds
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,8 @@ class Shares:
 
     @property
     def assured(self) -> np.ndarray:
-        """What each is at least, with 95% confidence. A cut that only just meets a target misses it half the time."""
-        return wilson_bounds(self.values, self.worth, Z_ONE_SIDED_95)[0]
+        """What each is at least, with 90% confidence. A cut that only just meets a target misses it half the time."""
+        return wilson_bounds(self.values, self.worth, Z_ONE_SIDED_90)[0]
 
     def meeting(self, least: float, plausible: np.ndarray | bool = True) -> tuple[np.ndarray, bool]:
         """The cuts that surely reach `least`; or, with False, the surest of those that were seen to."""

@@ -25,7 +25,7 @@ class Operating:
     precision_interval: Interval
     recall_interval: Interval
     assured: bool = True
-    """Whether the minimum asked for holds with 95% confidence."""
+    """Whether the minimum asked for holds with 90% confidence."""
 
 
 class PrecisionRecall(Result):

@@ -11,13 +11,13 @@ import numpy as np
 from transferkit.analysis.graded import Graded
 from transferkit.errors import TransferkitError, some
 from transferkit.predictions import Predictions
-from transferkit.split_names import SPLIT_NAMES, TRAIN_DEV
+from transferkit.split_names import FROZEN, SPLIT_NAMES, TRAIN_DEV
 from transferkit.tables import as_weights, column_key, read_table
 from transferkit.targets import class_name, in_natural_order
 
 PREDICTED_COLUMNS = ("predicted", "prediction", "predicted_label", "pred", "y_pred")
 LABEL_COLUMNS = ("label", "true_label", "actual", "target", "y_true")
-_TABLE_SPLITS = {**SPLIT_NAMES, "cross_validation": TRAIN_DEV, "held_out": TRAIN_DEV}
+_TABLE_SPLITS = {**SPLIT_NAMES, "cross_validation": TRAIN_DEV, "held_out": TRAIN_DEV, FROZEN: FROZEN}
 
 
 def grade(labels: Any, predicted: Any, groups: Any = None, classes: Sequence[Any] | None = None) -> Graded:
@@ -82,7 +82,7 @@ def grade_table(table: Any, metric: str) -> dict[str, Graded]:
     if metric == "weighted_error":
         whole = replace(whole, weights=as_weights(find("weight"), "weight"))
     splits = np.array([_TABLE_SPLITS[name] for name in written])
-    return {str(split): whole.part(np.flatnonzero(splits == split)) for split in np.unique(splits)}
+    return {str(split): whole.part(np.flatnonzero(splits == split)) for split in np.unique(splits) if split != FROZEN}
 
 
 def pooled_classes(pairs: Mapping[str, Any]) -> list[Any] | None:

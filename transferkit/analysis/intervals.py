@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 Z_95 = 1.959964
-Z_ONE_SIDED_95 = 1.644854
+Z_ONE_SIDED_90, Z_ONE_SIDED_95 = 1.281552, 1.644854
 
 Interval = tuple[float, float]
 

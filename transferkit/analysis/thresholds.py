@@ -12,13 +12,15 @@ NEVER = 2.0
 """A threshold that no probability reaches."""
 
 
-def choose_decision(recipe: Recipe, held_out: Graded | None, positive: int | None) -> Decision:
+def choose_decision(
+    recipe: Recipe, held_out: Graded | None, positive: int | None, stand_in: Graded | None = None
+) -> Decision:
     """A target that held-out examples cannot back is never claimed: the run says so, and errs on the safe side."""
     threshold = None if positive is None else _threshold(recipe, held_out, positive)
     decision = Decision(None if threshold is None else positive, threshold)
     if recipe.target_error is None:
         return decision
-    found = held_out and Abstention(held_out.decided(decision)).for_error(recipe.target_error)
+    found = held_out and Abstention(held_out.decided(decision), stand_in=stand_in).for_error(recipe.target_error)
     target = f"target_error={recipe.target_error:g}"
     if not found:
         note(f"No confidence threshold meets {target} on held-out examples, so the run abstains on everything.")

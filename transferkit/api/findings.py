@@ -24,7 +24,7 @@ from transferkit.analysis.validation import ValidationCurve
 from transferkit.errors import TransferkitError, first_line
 from transferkit.models import catalog
 from transferkit.recipe import Recipe
-from transferkit.split_names import CROSS_VALIDATION, DEV, HELD_OUT, TEST, TRAIN, TRAIN_DEV
+from transferkit.split_names import CROSS_VALIDATION, DEV, FROZEN, HELD_OUT, TEST, TRAIN, TRAIN_DEV
 
 _SOURCES = {CROSS_VALIDATION: "cross-validated", HELD_OUT: "held out of a trial"}
 
@@ -75,9 +75,21 @@ class Findings:
         if recipe.threshold_rules or recipe.positive_class:
             positive = self.positive(examples, recipe.positive_class)
         held_out = self.tables.get(self.record["chosen_on"])
-        decision = choose_decision(recipe, held_out, positive if recipe.threshold_rules else None)
-        metrics = {split: measure(table.decided(decision)).to_dict() for split, table in self.tables.items()}
+        decision = choose_decision(recipe, held_out, positive if recipe.threshold_rules else None, self.stand_in)
+        metrics = {
+            split: measure(table.decided(decision)).to_dict() for split, table in self.tables.items() if split != FROZEN
+        }
         return {"decision": asdict(decision), "metrics": metrics}
+
+    @property
+    def stand_in(self) -> Graded | None:
+        """The frozen head's predictions for what tuned layers trained on, if it did no better on what they did not."""
+        if self.record["chosen_on"] != HELD_OUT or FROZEN not in self.tables:
+            return None
+        tuned, frozen = self.tables[HELD_OUT], self.tables[FROZEN]
+        shared = np.isin(np.asarray(frozen.rows), np.asarray(tuned.rows))
+        worse = shared.any() and frozen.wrong[shared].mean() >= tuned.wrong.mean() - 1 / len(tuned)
+        return frozen.part(~shared) if worse and not shared.all() else None
 
     def positive(self, examples: Mapping[str, Any], wanted: object) -> int:
         trained = [label for label, split in zip(examples["label"], examples["split"], strict=True) if split == TRAIN]

@@ -212,7 +212,7 @@ class Run(Result):
         return PrecisionRecall(self._held_out(split), positive_class=name, frequency=frequency)
 
     def abstention(self, *, split: str | None = None) -> Abstention:
-        return Abstention(self._held_out(split))
+        return Abstention(self._held_out(split), stand_in=None if split else self._findings.stand_in)
 
     def calibration(self, *, split: str | None = None) -> Calibration:
         return Calibration(self._held_out(split))

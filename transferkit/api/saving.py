@@ -59,7 +59,7 @@ def save(
     predictor = Predictor(backbone, head, classes, labelled.pictures.prepared, Compute(compute.device, mixed=False))
     train = labelled.sample(labelled.rows(TRAIN), MOST_TRAINING_PREDICTIONS, 1)
     scored = [Scored(TRAIN, "final", train, extractor.logits(backbone, head, train))]
-    scored += [each for each in (outcome.train_dev, outcome.held_out) if each]
+    scored += [each for each in (outcome.train_dev, outcome.held_out, outcome.frozen) if each]
     for split in (TRAIN_DEV, DEV, TEST):
         if len(rows := labelled.rows(split)) and split not in (each.split for each in scored):
             # In float32, as `evaluate` would score it.

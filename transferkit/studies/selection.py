@@ -14,7 +14,7 @@ from transferkit.models.backbone import Backbone
 from transferkit.models.head import Head
 from transferkit.models.loading import Origin
 from transferkit.recipe import Recipe
-from transferkit.split_names import CROSS_VALIDATION, DEV, HELD_OUT, TRAIN
+from transferkit.split_names import CROSS_VALIDATION, DEV, FROZEN, HELD_OUT, TRAIN
 from transferkit.studies.frozen import Frozen, best_head, probe_regularization
 from transferkit.studies.judge import Judge, Rows
 from transferkit.studies.plans import Plan, worth_trying
@@ -50,6 +50,8 @@ class Outcome:
     """Beside a user's dev set, predictions for training examples by a model that had not seen them."""
     frozen_errors: Sequence[Rate] = ()
     """Under tuned layers, the frozen head's cross-validated and dev errors."""
+    frozen: Scored | None = None
+    """Under tuned layers, its cross-validated predictions."""
 
 
 def select(judge: Judge, origins: Sequence[Origin], logger: Any = None, callbacks: Sequence[Any] = ()) -> Outcome:
@@ -84,6 +86,8 @@ def select(judge: Judge, origins: Sequence[Origin], logger: Any = None, callback
             tuned.frozen_errors = [
                 judge.error(each.rows, each.logits) for each in (outcome.train_dev, outcome.held_out)
             ]
+        if (inner := outcome.train_dev or outcome.held_out) and inner.split == CROSS_VALIDATION:
+            tuned.frozen = replace(inner, split=FROZEN)
         return tuned
     if recipe.regularization != "auto":
         probe_regularization(judge, backbone, search.sample, chosen.head, recipe.regularization)
