@@ -1,4 +1,4 @@
-"""Forecasts from about 500 examples to four times as many, against what a fit on those then scores on the test split."""
+"""Forecasts from about 500 examples to four times as many, against the test error of a fit on those."""
 
 import argparse
 import statistics

@@ -4,6 +4,8 @@ import re
 import shutil
 from pathlib import Path
 
+import nbclient
+import nbformat
 import pytest
 
 import transferkit as tk
@@ -22,6 +24,16 @@ def test_python_examples(page, shapes, capsys):
     shutil.copytree(shapes, "scans")
     exec(EXAMPLES[page], {})
     assert capsys.readouterr().out
+
+
+def test_the_notebook_reaches_its_decision(tmp_path):
+    notebook = nbformat.read(ROOT / "notebooks/fifty_digits.ipynb", 4)
+    nbclient.NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    assert sum("image/png" in output.get("data", ()) for output in outputs) == 2
+    assert "Verdict: variance" in str(outputs)
+    before, after = map(float, re.findall(r"labels: ([\d.]+)%", str(outputs)))
+    assert after < before
 
 
 def test_every_setting_is_in_the_reference():

@@ -51,7 +51,11 @@ def test_settings_given_by_hand_are_kept():
     run = tk.fit(arrays(10), **TINY, **settings)
     assert run.recipe.model_dump(include=set(settings)) == settings
     stored = run.predictions().metadata
-    assert set(zip(stored["split"], stored["model"], strict=True)) == {("train", "final"), ("held_out", "trial")}
+    assert set(zip(stored["split"], stored["model"], strict=True)) == {
+        ("train", "final"),
+        ("held_out", "trial"),
+        ("frozen", "left_out"),
+    }
 
 
 @pytest.mark.parametrize("tune_last", [1, 2])

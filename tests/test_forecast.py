@@ -33,7 +33,7 @@ def test_a_level_curve_says_that_data_will_not_help_and_a_falling_one_how_much()
     assert not level.examples_for(0.05).reachable
     assert "More data alone" in repr(level)
     need = tk.Curve(SIZES, law(SIZES), dev_count=5_000).examples_for(law(1_500))
-    assert need.low < 1_500 < need.high
+    assert need.low < 1_000 < need.value < 2_000
     assert not need.guess
 
 

@@ -16,10 +16,12 @@ from transferkit.analysis.graded import Graded
 from transferkit.analysis.metrics import measure
 
 
-def detector(generator, count, share=0.2):
+def detector(generator, count, share=0.2, distance=2):
     """Labels, and calibrated probabilities of the label 1."""
     labels = (generator.random(count) < share).astype(int)
-    return labels, 1 / (1 + (1 - share) / share * np.exp(2 - 2 * generator.normal(2 * labels)))
+    return labels, 1 / (
+        1 + (1 - share) / share * np.exp(distance * (distance / 2 - generator.normal(distance * labels)))
+    )
 
 
 @given(st.lists(st.tuples(st.integers(0, 1), st.integers(1, 9)), min_size=2).filter(lambda rows: len(dict(rows)) == 2))
@@ -141,13 +143,13 @@ def test_abstaining_from_the_command_line(skewed):
 def test_a_weaker_stand_in_lets_few_examples_back_a_promise():
     generator = np.random.default_rng(0)
 
-    def graded(count, first_unit):
-        labels, scores = detector(generator, count, 0.5)
+    def graded(count, first_unit, distance=2):
+        labels, scores = detector(generator, count, 0.5, distance)
         return Graded.of(np.stack([1 - scores, scores], 1), "01", list(map(str, labels)), first_unit + np.arange(count))
 
     own, new = graded(20, 0), tk.Abstention(graded(50_000, 0))
     assert not tk.Abstention(own).for_error(0.05).assured
-    found = [tk.Abstention(graded(100, 0), stand_in=graded(900, 100)).for_error(0.05) for _ in range(20)]
+    found = [tk.Abstention(graded(100, 0), stand_in=graded(900, 100, 1.85)).for_error(0.05) for _ in range(20)]
     assert np.mean([each.assured and new.at(each.threshold).error <= 0.05 for each in found]) >= 0.8
 
 

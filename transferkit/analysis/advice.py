@@ -271,7 +271,7 @@ def _for_inconclusive(ladder: Ladder, setup: Setup) -> Iterator[Ranked]:
         has_bias = TRAIN in ladder.rates and ladder.rates[TRAIN].value > 0
         yield 0.9 if has_bias else 0.1, Advice(INCONCLUSIVE, "give_baseline", text, "baseline_error")
     if counts:
-        largest = max([0.01, *(gap.value for gap in ladder.gaps.values())])
+        largest = max([0.01, *(max(gap.value, gap.high / 2) for gap in ladder.gaps.values())])
         wanted = rounded(max(2 * min(counts), _enough(max(rate.value for rate in ladder.rates.values()), largest)))
         text = f"Label more examples: about {wanted:,} in each set would show a gap of {percent(largest)}."
         yield 0.5, Advice(INCONCLUSIVE, "larger_dev", text, value=wanted - min(counts))

@@ -31,6 +31,8 @@ class Ladder:
     likeness: Likeness | None = None
     """Of dev and test."""
     dev_is_drawn_from_training: bool = False
+    train_is_whole: bool = False
+    """Whether training error was measured on every training example, and so is no estimate."""
     frozen_errors: Sequence[Rate] = ()
     """Under tuned layers, the frozen head's train-dev and dev errors."""
 
@@ -111,6 +113,8 @@ class Ladder:
 
     def _gap(self, lower: str, upper: str) -> Estimate:
         below, above, baseline = self.rates[lower], self.rates[upper], self.rates.get(BASELINE)
+        if lower == TRAIN and self.train_is_whole:
+            below = Rate(below.value)
         gap = self._paired(lower, upper) or above.minus(below)
         if baseline is None:
             return gap

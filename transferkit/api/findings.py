@@ -137,5 +137,6 @@ class Findings:
             sources=sources,
             likeness=likeness,
             dev_is_drawn_from_training=not own_dev,
+            train_is_whole=len(tables[TRAIN]) == record["counts"][TRAIN],
             frozen_errors=[Rate(**each) for each in record["frozen_errors"]],
         )

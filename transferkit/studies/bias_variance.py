@@ -86,7 +86,11 @@ class BiasVariance(lightning.Callback):
         if DEV not in rungs:
             rungs[DEV] = rungs.pop(TRAIN_DEV, None)
         rungs[BASELINE] = None if self.baseline_error is None else Rate(self.baseline_error)
-        ladder = replace(Ladder.of(rungs, self.metric), dev_is_drawn_from_training=drawn)
+        ladder = replace(
+            Ladder.of(rungs, self.metric),
+            dev_is_drawn_from_training=drawn,
+            train_is_whole=len(rungs[TRAIN]) == self._data.count,
+        )
         diagnosis = Diagnosis.of(ladder, self._setup(module))
         # Epochs from this one on belong to an earlier fit, or to the part of this one that a resume repeats.
         earlier = sum(epoch < trainer.current_epoch for epoch in self.epochs)

@@ -63,7 +63,8 @@ def worth_trying(judge: Judge, backbone: Backbone, rows: Rows, frozen: Frozen, w
     budget = allowance(effort.tuning, count, judge.extractor.compute)
     affordable = [each for each in map(plan, layer_counts(backbone)) if each.cost(backbone, count) <= budget]
     promising = frozen.solution.held_out.error * len(rows.dev) >= effort.fewest_mistakes
-    chosen = affordable[: effort.tuning_trials] if promising else []
+    # Steps would undo a penalty that was set by hand.
+    chosen = affordable[: effort.tuning_trials] if promising and recipe.regularization == "auto" else []
     return chosen or ([plan(1)] if required else [])
 
 
