@@ -14,25 +14,31 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data", type=Path)
 parser.add_argument("--sets", nargs="+", default=["digits", "letters"])
 parser.add_argument("--seeds", nargs="+", type=int, default=range(10))
-parser.add_argument("--tune-last", default="auto")
 arguments = parser.parse_args()
 
-header("Data", "Draw", "Layers trained", "Dev error now", "Forecast", "Interval", "True error")
+header("Data", "Draw", "Layers trained", "Dev error", "Forecast", "Interval", "Same settings", "Default settings")
 for name in arguments.sets:
-    pool, count, held, misses = load(arguments.data, name), 520 if name == "letters" else 500, 0, []
+    pool, count, results = load(arguments.data, name), 520 if name == "letters" else 500, []
     for seed in arguments.seeds:
         with tempfile.TemporaryDirectory() as scratch:
-            settings = {"dev": draw(pool.dev, 2_000, seed), "tune_last": arguments.tune_last, "progress": False}
-            small = tk.fit(draw(pool.train, count, seed), out=Path(scratch, "small"), **settings)
-            forecast = small.learning_curve().error_at(4 * count)
-            large = tk.fit(draw(pool.train, 4 * count, seed), out=Path(scratch, "large"), **settings)
-            truth = tk.load(large.path, precision="auto").evaluate(pool.test).error
-        held += forecast.low <= truth <= forecast.high
-        misses.append(abs(forecast.value / truth - 1))
-        errors = (
-            f"{small.metrics['dev'].error:.2%}",
-            f"{forecast.value:.2%}",
-            f"{forecast.low:.2%} to {forecast.high:.2%}",
+            shared = {"dev": draw(pool.dev, 2_000, seed), "progress": False}
+            small = tk.fit(draw(pool.train, count, seed), out=Path(scratch, "small"), **shared)
+            forecast, truths = small.learning_curve().error_at(4 * count), []
+            for recipe in (small.recipe, tk.Recipe()):
+                large = tk.fit(
+                    recipe, data=draw(pool.train, 4 * count, seed), out=tempfile.mkdtemp(dir=scratch), **shared
+                )
+                truths.append(
+                    tk.load(large.path, precision="auto")
+                    .evaluate(draw(pool.test, 8_000 if name == "digits" else 2_080, 0))
+                    .error
+                )
+        results.append([(forecast.low <= truth <= forecast.high, abs(forecast.value / truth - 1)) for truth in truths])
+        errors = (f"{each:.2%}" for each in (small.metrics["dev"].error, forecast.value))
+        interval = f"{forecast.low:.2%} to {forecast.high:.2%}"
+        row(name, seed, small.recipe.tune_last, *errors, interval, *(f"{truth:.2%}" for truth in truths))
+    for settings, outcomes in zip(("same", "default"), zip(*results, strict=True), strict=True):
+        held, misses = zip(*outcomes, strict=True)
+        print(
+            f"{name}, {settings} settings: {sum(held)} of {len(held)} inside; median miss {statistics.median(misses):.0%}"
         )
-        row(name, seed, small.recipe.tune_last, *errors, f"{truth:.2%}")
-    print(f"{name}: {held} of {len(misses)} inside; median miss {statistics.median(misses):.0%} of the true error")

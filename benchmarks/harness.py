@@ -1,4 +1,4 @@
-"""Timing whole processes, each with an empty feature cache."""
+"""Timing whole processes, each with an empty feature cache unless one is named."""
 
 import json
 import os
@@ -21,10 +21,15 @@ class Timing:
     output: str
 
 
-def timed(*command: object) -> Timing:
+def timed(*command: object, cache: Path | None = None) -> Timing:
     """From launch until the process prints TRAINED or, failing that, exits."""
-    with tempfile.TemporaryDirectory() as cache:
-        environment = {**os.environ, "TRANSFERKIT_CACHE": cache, "HF_HUB_OFFLINE": "1", "PYTHONWARNINGS": "ignore"}
+    with tempfile.TemporaryDirectory() as empty:
+        environment = {
+            **os.environ,
+            "TRANSFERKIT_CACHE": str(cache or empty),
+            "HF_HUB_OFFLINE": "1",
+            "PYTHONWARNINGS": "ignore",
+        }
         started, finished, lines = time.perf_counter(), None, []
         with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True, env=environment) as process:
             for line in process.stdout:

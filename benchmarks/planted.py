@@ -16,7 +16,7 @@ import transferkit as tk
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data", type=Path)
 parser.add_argument("tasks", type=Path)
-parser.add_argument("--parts", nargs="+", default=["faults", "control", "copies", "abstaining"])
+parser.add_argument("--parts", nargs="+", default=["faults", "draws", "control", "copies", "abstaining"])
 arguments = parser.parse_args()
 digits, letters, usps = (load(arguments.data, name) for name in ("digits", "letters", "usps"))
 scratch = tempfile.TemporaryDirectory()
@@ -25,6 +25,11 @@ scratch = tempfile.TemporaryDirectory()
 def fit(data: Any, **settings: Any) -> tk.Run:
     run = tk.fit(data, out=tempfile.mkdtemp(dir=scratch.name), progress=False, **settings)
     return tk.load(run.path, precision="auto")
+
+
+def listed(folder: Path) -> Any:
+    paths = sorted(folder.glob("*/*"))
+    return paths, [int(path.parent.name) for path in paths]
 
 
 def fault(name: str, train: Any, test: Any, more: Any = None, **settings: Any) -> None:
@@ -39,9 +44,14 @@ def fault(name: str, train: Any, test: Any, more: Any = None, **settings: Any) -
 
 if "faults" in arguments.parts:
     header("Planted", "Verdict", "First advice", "Test error", "After following it")
-    test = digits.test[0][::4], digits.test[1][::4]
-    fault("50 digits", draw(digits.train, 50, 0), test, lambda count: draw(digits.train, 50 + count, 0))
-    fault("500 digits, regularization=100000", draw(digits.train, 500, 0), test, regularization=1e5, tune_last=1)
+    few, some = arguments.tasks / "digits-50", arguments.tasks / "digits-500"
+    fault(
+        "digits-50",
+        few / "train",
+        few / "test",
+        lambda count: joined(listed(few / "train"), draw(digits.dev, count, 0)),
+    )
+    fault("digits-500, regularization=100000", some / "train", some / "test", regularization=1e5)
     mnist, halves = draw(digits.train, 2_000, 0), [(usps.test[0][half::2], usps.test[1][half::2]) for half in (0, 1)]
     fault(
         "MNIST, with USPS as dev",
@@ -51,7 +61,12 @@ if "faults" in arguments.parts:
         dev=halves[0],
     )
     flowers = arguments.tasks / "flowers-500"
-    fault("500 flowers on resnet18", flowers / "train", flowers / "test", backbone="resnet18")
+    fault("flowers-500 on resnet18", flowers / "train", flowers / "test", backbone="resnet18")
+
+if "draws" in arguments.parts:
+    for count, settings in ((50, {}), (500, {"regularization": 1e5})):
+        verdicts = Counter(fit(draw(digits.train, count, seed), **settings).diagnose().verdict for seed in range(10))
+        print(f"{count} digits {settings or ''}: {dict(verdicts)}")
 
 if "control" in arguments.parts:
     found = Counter(

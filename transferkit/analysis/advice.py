@@ -224,7 +224,7 @@ def _more_data(ladder: Ladder, setup: Setup) -> Iterator[Ranked]:
 def _for_mismatch(ladder: Ladder, setup: Setup) -> Iterator[Ranked]:
     lower, upper = ladder.steps[MISMATCH]
     classes = len(ladder.tables[upper].names) if upper in ladder.tables else 0
-    count = max(10 * classes, rounded((setup.examples or 0) / 10))
+    count = max(10 * classes, rounded((setup.examples or 0) / 4))
     amount = f"about {count:,} labelled examples" if setup.examples else "labelled examples"
     text = f"Make the training data more like {upper}: add {amount} from its source, other than those in {upper}."
     if lower in ladder.tables and upper in ladder.tables and (worst := _most_affected(ladder, lower, upper)):
