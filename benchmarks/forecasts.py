@@ -39,6 +39,4 @@ for name in arguments.sets:
         row(name, seed, small.recipe.tune_last, *errors, interval, *(f"{truth:.2%}" for truth in truths))
     for settings, outcomes in zip(("same", "default"), zip(*results, strict=True), strict=True):
         held, misses = zip(*outcomes, strict=True)
-        print(
-            f"{name}, {settings} settings: {sum(held)} of {len(held)} inside; median miss {statistics.median(misses):.0%}"
-        )
+        print(f"{name}, {settings}: {sum(held)} of {len(held)} inside; median miss {statistics.median(misses):.0%}")

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -35,13 +37,30 @@ def test_leaving_a_unit_out_equals_fitting_without_it(kind, seed, copies):
     labels, units = labels[:18], np.random.default_rng(seed).integers(0, 9, 18)
     weights = np.array([1.0, 2.0, 0.5])
     whole = problem(features, labels, units, class_weights=weights)
-    held_out = solver.solve(whole, kind, 0.3).held_out
+    with mock.patch.object(systems.ByRow, "_lost_share", return_value=0):
+        held_out = solver.solve(whole, kind, 0.3).held_out
     out = units == units[0]
     rest = problem(features[np.tile(~out, copies)], labels[~out], class_weights=weights)
     rest.statistics = whole.statistics
     refitted = solver.solve(rest, kind, 0.3)
     expected = refitted.head(torch.tensor(features[:18][out])) / refitted.held_out.sharpness
     torch.testing.assert_close(held_out.logits[out] / held_out.sharpness, expected, atol=5e-3, rtol=0)
+
+
+@KINDS
+@pytest.mark.parametrize("strength", [0.01, 3, 1e4])
+def test_left_out_error_agrees_with_new_examples_at_any_penalty_and_leaks_no_label(kind, strength):
+    new_features, new_labels = clusters(600, seed=99)
+    errors = []
+    for seed in range(30):
+        features, labels = clusters(45, seed=seed)
+        solution = solver.solve(problem(features, labels), kind, strength)
+        actual = (solution.head(torch.tensor(new_features)).argmax(1).numpy() != new_labels).mean()
+        shuffled = solver.solve(problem(features, np.random.default_rng(seed).permutation(labels)), kind, strength)
+        errors.append([solution.held_out.error - actual, shuffled.held_out.error])
+    excess, by_chance = np.mean(errors, 0)
+    assert abs(excess) < 0.05
+    assert by_chance > 0.63
 
 
 @KINDS

@@ -89,7 +89,7 @@ class Abstention(Result):
                     marks[each],
                 ]
             )
-        return "\n".join(grid(rows, ">>>><"))
+        return "\n".join(["Answering only the most confident:", *grid(rows, ">>>><")])
 
     def _answering(self, at: int, assured: bool = True) -> Answering:
         threshold, answered, error = (float(each[at]) for each in (self.thresholds, self.answered, self.errors))

@@ -37,7 +37,10 @@ def explain(ladder: Ladder) -> str:
             f"Held-out error ({percent(last.value)}) is above the baseline, but no one gap stands clear of the noise."
         )
     if last and last.count and not last.value:
-        return f"There is no mistake on {last.count:,} held-out examples, but the error could be as high as {percent(last.interval[1])}."
+        return (
+            f"There is no mistake on {last.count:,} held-out examples, "
+            f"but the error could be as high as {percent(last.interval[1])}."
+        )
     return "No gap stands clear of the noise." if ladder.gaps else "There are no two errors to compare."
 
 

@@ -20,6 +20,7 @@ from transferkit.training.problem import Problem, spread
 from transferkit.training.solver import Solution, solve
 
 SMALLEST_SHARE = 1 / 16
+FEWEST_TO_LEAVE_OUT = 10
 MOST_FITS = 1_000
 TRAINING_SAMPLE = 1_000
 
@@ -105,8 +106,13 @@ class SolvedHeads:
             return train, self.dev.answered(held_out.logits).error(self.metric)
         whole = self.problem
         rest = np.setdiff1d(np.flatnonzero(splits.checkable(whole.labels, whole.units) & whole.unseen), positions)
-        logits = torch.cat([held_out.logits[held_out.checked], _logits(solution.head, features, rest)])
-        judged = self.train.part(np.concatenate([positions[held_out.checked], rest]))
+        # Leaving one of a class's few examples out shows a much smaller set than this, so the rest judge alone.
+        labels = whole.labels[positions]
+        counted = held_out.checked & (
+            (np.bincount(labels)[labels] >= FEWEST_TO_LEAVE_OUT) | (len(rest) < len(positions))
+        )
+        logits = torch.cat([held_out.logits[counted], _logits(solution.head, features, rest)])
+        judged = self.train.part(np.concatenate([positions[counted], rest]))
         return train, judged.answered(logits).error(self.metric)
 
 

@@ -104,8 +104,23 @@ class ByRow(System):
         # A unit's residuals, had it been left out, follow from its block of the inverse.
         inverse, scores = torch.cholesky_inverse(factor), self.wanted.clone()
         for rows in self.blocks:
-            scores[rows] -= torch.linalg.solve(inverse[rows[:, :, None], rows[:, None, :]], coefficients[rows])
+            block = inverse[rows[:, :, None], rows[:, None, :]]
+            residuals = torch.linalg.solve(block, torch.cat([coefficients[rows], inverse.sum(1)[rows, None]], 2))
+            scores[rows] -= residuals[..., :-1]
+            scores[rows] += (1 - residuals[..., -1:]) * self._lost_share(rows, block, strength)
         return coefficients, scores[: len(self.problem.labels)]
+
+    def _lost_share(self, rows: torch.Tensor, block: torch.Tensor, strength: float) -> torch.Tensor:
+        """Leaving a unit out makes its class the rarer, and a heavily penalised head then votes against that class.
+
+        This is the shift in the classes' shares, to be given back as far as the penalty keeps the head from fitting.
+        """
+        weights = self.weights[rows, None]
+        centred = self.wanted[rows] - self.weights @ self.wanted / self.weights.sum()
+        shift = (weights * centred).sum(1, keepdim=True) / (self.weights.sum() - weights.sum(1, keepdim=True)).clamp(
+            min=1
+        )
+        return shift * (block * strength / weights).sum(2, keepdim=True).mean(1, keepdim=True).clamp(0, 1)
 
     def head(self, coefficients: torch.Tensor) -> Head:
         return self.make_head(coefficients, coefficients.sum(0))
