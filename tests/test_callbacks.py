@@ -222,3 +222,37 @@ def test_on_cuda(tune_last):
     fitted.fit(*transfer(tune_last))
     assert gaps.history[-1].errors["dev"] == pytest.approx(1 - float(fitted.callback_metrics["val_accuracy"]), abs=0.05)
     assert len(sizes.curve.points) == 3
+
+
+def test_copies_have_what_an_own_module_counts_on():
+    class Chatty(Own):
+        def on_train_epoch_end(self):
+            self.logger.experiment.log_metrics({"best": self.trainer.callback_metrics["val_loss"]})
+
+    sizes = tk.LearningCurve(2, 1)
+    loaders = DataLoader(points(200, 0), 50), DataLoader(points(100, 1), 50)
+    trainer(2, callbacks=[sizes], logger=CSVLogger("logs")).fit(Chatty(), *loaders)
+    assert len(sizes.curve.points) == 2
+
+
+def test_a_copy_that_fails_does_not_fail_the_training():
+    class Fussy(Own):
+        def on_train_start(self):
+            assert len(self.trainer.train_dataloader) == 4
+
+    sizes = tk.LearningCurve(2, 1)
+    with pytest.warns(tk.DataWarning, match="AssertionError"):
+        trainer(1, callbacks=[sizes]).fit(Fussy(), DataLoader(points(200, 0), 50), DataLoader(points(100, 1), 50))
+    assert sizes.curve is None
+
+
+def test_small_subsets_are_not_starved_of_steps_and_late_validation_is_found():
+    class Slow(Own):
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.03)
+
+    gaps, sizes = tk.BiasVariance(), tk.LearningCurve([0.05, 1], 1)
+    fitted = trainer(2, callbacks=[gaps, sizes], check_val_every_n_epoch=2, num_sanity_val_steps=0)
+    fitted.fit(Slow(), DataLoader(points(1_000, 0), 50), DataLoader(points(100, 1), 50))
+    assert "dev" in gaps.history[0].errors
+    assert sizes.curve.points[0].train_error <= sizes.curve.points[1].train_error

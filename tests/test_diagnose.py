@@ -164,3 +164,39 @@ def test_numbers_and_saved_runs_need_no_torch(run):
         "print('torch' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script, run.path], text=True) == "False\n"
+
+
+class Frame:
+    """As much of a DataFrame as scores need."""
+
+    def __init__(self, **columns):
+        self.columns, self.values = list(columns), np.array(list(columns.values()), object).T
+
+    def __len__(self):
+        return len(self.values)
+
+    def __array__(self, dtype=None, copy=None):
+        return self.values
+
+
+@pytest.mark.parametrize(
+    ("labels", "predicted"),
+    [
+        ([0, 0, 1, 1], ["0.1", "0,7", "1", "0.6"]),
+        (["0", "0", "1", "1"], ["0.0", "1.0", "1.0", "1.0"]),
+        ([0, 0, 1, 1], [False, True, True, True]),
+        (["ok", "ok", "defect", "defect"], Frame(ok=[0.9, 0.3, 0, 0.4], defect=[0.1, 0.7, 1, 0.6])),
+        (["1.5", "1.5", "2.5", "2.5"], ["1.5", "3.5", "2.5", "2.5"]),
+    ],
+)
+def test_predictions_mean_the_same_however_they_are_written(labels, predicted):
+    assert tk.diagnose(train=0, dev=(labels, predicted)).errors["dev"] == 0.25
+
+
+def test_a_split_may_lack_a_class():
+    train = list("abc"), np.eye(3).tolist()
+    assert tk.diagnose(train=train, dev=(["c"], [[0.1, 0.1, 0.8]])).errors["dev"] == 0
+
+
+def test_without_a_training_error_that_is_what_is_asked_for():
+    assert tk.diagnose(baseline_error=0.01, dev=0.2, counts=1_000).advice[0].action == "give_training_error"

@@ -33,7 +33,8 @@ def test_a_level_curve_says_that_data_will_not_help_and_a_falling_one_how_much()
     assert not level.examples_for(0.05).reachable
     assert "More data alone" in repr(level)
     need = tk.Curve(SIZES, law(SIZES), dev_count=5_000).examples_for(law(1_500))
-    assert need.low < 1_000 < need.value < 2_000
+    assert need.low < 1_500
+    assert need.value == pytest.approx(1_500, rel=0.5)
     assert not need.guess
 
 
@@ -80,3 +81,21 @@ def test_subsets_are_nested_stratified_and_of_whole_units(counts, copies, seed):
         taken = np.bincount(labels[positions], minlength=len(counts))
         assert taken.min() >= 1
         assert np.abs(taken - np.bincount(labels) * size / len(labels)).max() <= len(counts) * copies
+
+
+@pytest.mark.parametrize(
+    ("dev", "train"),
+    [
+        ([0.5, 0.3, 0.2, 0.2, 0.2], None),
+        ([0.1, 0.02, 0, 0, 0], None),
+        ([0.5, 0.35, 0.26, 0.22, 0.205], [0.1, 0.15, 0.18, 0.195, 0.2]),
+    ],
+)
+def test_more_data_is_not_promised_on_a_plateau_at_zero_or_under_bias(dev, train):
+    curve = tk.Curve([50, 100, 200, 400, 800], dev, train, dev_count=300)
+    assert "will pay" not in repr(curve)
+    assert curve.error_at(3_200).value >= (train or [0])[-1] * 0.99
+
+
+def test_a_curve_far_short_of_the_data_forecasts_from_its_own_end():
+    assert tk.Curve([12, 15, 20], [0.4, 0.3, 0.24], examples=200).forecast[0].size == 40

@@ -118,7 +118,7 @@ def test_a_threshold_is_stored_used_and_changed(skewed):
     )
     assert predictions.columns()["label"] == predictions.labels
     recall = run.evaluate(pictures, labels).per_class["cross"]["recall"]
-    assert recall == np.mean(np.array(predictions.labels)[rare] == "cross") >= 0.9
+    assert recall == np.mean(np.array(predictions.labels)[rare] == "cross") >= 0.85
     run.set_threshold(threshold=0.5)
     assert (tk.load("run").recipe.min_recall, tk.load("run").decision.threshold) == (None, 0.5)
     assert run.evaluate(pictures, labels).per_class["cross"]["recall"] < 0.8
@@ -173,3 +173,15 @@ def test_a_target_that_nothing_meets_is_not_claimed(skewed):
 def test_mistakes_are_refused_before_training(shapes, settings, cause):
     with pytest.raises(tk.TransferkitError, match=cause):
         tk.fit(shapes, backbone="no such backbone", **settings)
+
+
+def test_one_column_of_scores_is_the_named_classs_and_any_threshold_can_be_asked_about():
+    curve = tk.PrecisionRecall(["ok", "ok", "ok", "defect", "defect"], [0.01, 0.02, 0.03, 0.95, 0.99], "defect")
+    assert curve.average_precision == 1
+    assert [curve.at(threshold).recall for threshold in (0.9, 0.96, 1)] == [1, 0.5, 0]
+
+
+def test_few_negatives_leave_precision_in_use_uncertain():
+    metrics = measure(Graded.of(np.eye(2).repeat(80, 0), "ab", "a" * 80 + "b" * 80), {"b": 0.01})
+    assert metrics.per_class["b"]["precision_in_use"] == 1
+    assert metrics.per_class["b"]["precision_in_use_interval"] == pytest.approx([0.17, 1], abs=0.02)

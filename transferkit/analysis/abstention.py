@@ -1,7 +1,7 @@
 """`tk.Abstention`: error against the share of examples answered."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -57,8 +57,9 @@ class Abstention(Result):
         """The run's stored threshold, if it has one."""
 
     def at(self, threshold: float) -> Answering:
-        """The nearest measured cut."""
-        return self._answering(int(np.abs(self.thresholds - threshold).argmin()))
+        if (at := self._cuts.position(threshold)) is None:
+            return Answering(threshold, 0, 0, (0, 1))
+        return replace(self._answering(at), threshold=threshold)
 
     def for_error(self, target_error: float) -> Answering | None:
         """The cut that answers the most at this error, if any does."""

@@ -24,7 +24,8 @@ GAIN_OF_DOUBLING = 1 - 2**-0.5
 class Advice:
     gap: str
     action: str
-    """"change_setting", "more_data", "data_like_dev", "larger_dev", "redraw_dev", "give_baseline" or "none"."""
+    """"change_setting", "more_data", "data_like_dev", "larger_dev", "redraw_dev", "give_baseline",
+    "give_training_error" or "none"."""
     text: str
     setting: str | None = None
     value: Any = None
@@ -146,7 +147,7 @@ def _better_features(gap: str, setup: Setup) -> Iterator[Ranked]:
         share = 0.5 if others[0] == setup.backbones[0] else 0.08
         why = "another backbone may have better features"
         yield from _untried(
-            gap, setup, "backbone", others[0], share, why + (", even at no training error" * (gap == VARIANCE))
+            gap, setup, "backbone", others[0], share, why + (", whose lack can show as variance" * (gap == VARIANCE))
         )
     if "depth" not in automatic:
         yield from _untried(gap, setup, "depth", "auto", 0.27, "tk.fit then also tries the head on earlier layers")
@@ -270,10 +271,19 @@ def _for_inconclusive(ladder: Ladder, setup: Setup) -> Iterator[Ranked]:
         text = "Give baseline_error: the error that people or the best rival reach, or a guess at it."
         has_bias = TRAIN in ladder.rates and ladder.rates[TRAIN].value > 0
         yield 0.9 if has_bias else 0.1, Advice(INCONCLUSIVE, "give_baseline", text, "baseline_error")
-    if counts:
+    if TRAIN not in ladder.rates:
+        yield (
+            1.0,
+            Advice(INCONCLUSIVE, "give_training_error", "Give the training error, which parts bias from variance."),
+        )
+    elif counts:
+        scarcest = min(ladder.rates.values(), key=lambda rate: rate.worth)
         largest = max([0.01, *(max(gap.value, gap.high / 2) for gap in ladder.gaps.values())])
         wanted = rounded(max(2 * min(counts), _enough(max(rate.value for rate in ladder.rates.values()), largest)))
         text = f"Label more examples: about {wanted:,} in each set would show a gap of {percent(largest)}."
+        if scarcest.count and scarcest.worth < scarcest.count / 4:
+            text = f"Label examples from more groups or rare classes: these {scarcest.count:,} say no more "
+            text += f"than {scarcest.worth:,.0f} independent ones."
         yield 0.5, Advice(INCONCLUSIVE, "larger_dev", text, value=wanted - min(counts))
 
 

@@ -17,6 +17,7 @@ from transferkit.errors import TransferkitError, fraction
 from transferkit.results import Result, bar, grid, percent, span, wrap
 
 FEWEST_SIZES = 3
+LEAST_SHARE_MEASURED = 2 / 3
 TRUSTED_MULTIPLE = 4
 LARGEST_MULTIPLE = 1_000
 # The spread of the log odds between training sets of one size, until repeats say otherwise.
@@ -80,7 +81,8 @@ class Curve(Result):
     """Give one size and dev error per fit; a size that comes again is a repeat.
 
     An error is a rate or a pair (labels, predicted). `dev_count` is the size of the dev set behind rates, without
-    which the intervals leave out its noise. `examples` is the size that forecasts multiply, by default the largest.
+    which the intervals leave out its noise. `examples` is the size that forecasts multiply, if a little
+    above the largest.
     """
 
     def __init__(
@@ -102,7 +104,8 @@ class Curve(Result):
         self.metric = check_metric(metric)
         self.target_error = None if target_error is None else fraction("target_error", target_error)
         self.sizes = [_count("sizes", size) for size in sizes]
-        self.examples = max(self.sizes) if examples is None else _count("examples", examples)
+        near = examples is not None and max(self.sizes) >= LEAST_SHARE_MEASURED * _count("examples", examples)
+        self.examples = examples if examples and near else max(self.sizes)
         dev_count = None if dev_count is None else _count("dev_count", dev_count)
         self._dev = [self._rate("dev_errors", error, dev_count) for error in dev_errors]
         self._train = None
@@ -139,10 +142,13 @@ class Curve(Result):
 
     @property
     def still_falling(self) -> bool:
-        """Whether twice the data is expected to remove a twentieth of the error."""
+        """Whether the error was seen to fall, and twice the data is expected to remove a twentieth of it."""
         if len(self.points) < FEWEST_SIZES:
             return True
-        return self.forecast[0].value < 0.95 * self.error_at(self.examples).value
+        last = self.points[-1]
+        earlier = min(self.points[:-1], key=lambda point: abs(math.log(4 * point.size / last.size)))
+        fell = 0 < last.dev_error < earlier.dev_error * (earlier.size / last.size) ** 0.07
+        return fell and self.forecast[0].value < 0.95 * self.error_at(self.examples).value
 
     def to_dict(self) -> dict[str, Any]:
         need = self._need
@@ -204,8 +210,10 @@ class Curve(Result):
             closing = f"A forecast needs {FEWEST_SIZES} different sizes."
         elif self.still_falling:
             closing = f"More data will pay: expect {self.forecast[0]}, and {self.forecast[1]}."
+        elif not self.points[-1].dev_error:
+            closing = "There is no held-out mistake left to remove. Only a larger dev set could show a gain."
         else:
-            closing = "The curve has levelled off: more data of the same kind will gain little."
+            closing = "The curve has levelled off, so more data of the same kind is unlikely to gain much."
         return "\n".join([*grid(rows, ">>>><<"), "", wrap(closing), *([wrap(str(self._need))] if self._need else [])])
 
     @property
@@ -230,7 +238,10 @@ class Curve(Result):
         pooled = (squares.sum() + USUAL_SPREAD**2) / (repeats.sum() - len(logs) + 1)
         spreads = np.maximum((squares + 4 * pooled) / (repeats + 3), sampling / 2)
         sizes = np.array([point.size for point in self.points], float)
-        return PowerLaws.fit(sizes, errors, spreads / repeats, float(sampling[-1]))
+        # More data does not lower the training error, and dev error stays above that. If it fell, training was short.
+        trained = [point.train_error or 0 for point in self.points]
+        lowest = trained[-1] if trained[-1] >= trained[0] else 0
+        return PowerLaws.fit(sizes, errors, spreads / repeats, float(sampling[-1]), lowest)
 
     def _at(self, size: int, rates: Sequence[Rate]) -> list[Rate]:
         return [rate for own, rate in zip(self.sizes, rates, strict=True) if own == size]

@@ -15,6 +15,7 @@ class Cuts:
     taken: np.ndarray
     hits: np.ndarray
     mean_scores: np.ndarray
+    lowest_scores: np.ndarray
 
     @classmethod
     def of(cls, scores: np.ndarray, hits: np.ndarray) -> "Cuts":
@@ -23,7 +24,12 @@ class Cuts:
         ends = np.flatnonzero(np.diff(ranked, append=-1))
         # Half-way to the next score, so that rounding cannot move a held-out example across.
         thresholds = np.append((ranked[ends[:-1]] + ranked[ends[1:]]) / 2, 0)
-        return cls(thresholds, ends + 1, hits[order].cumsum()[ends], ranked.cumsum()[ends] / (ends + 1))
+        return cls(thresholds, ends + 1, hits[order].cumsum()[ends], ranked.cumsum()[ends] / (ends + 1), ranked[ends])
+
+    def position(self, threshold: float) -> int | None:
+        """The cut that takes the same examples as this threshold, unless that takes none."""
+        reached = int((self.lowest_scores >= threshold).sum())
+        return reached - 1 if reached else None
 
 
 @dataclass(frozen=True)

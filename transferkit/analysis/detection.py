@@ -1,7 +1,7 @@
 """`tk.PrecisionRecall`: what each threshold on one class's probability finds and misses."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -41,7 +41,11 @@ class PrecisionRecall(Result):
         groups: Any = None,
         frequency: float | None = None,
     ) -> None:
-        graded = labels if isinstance(labels, Graded) else foreign.grade(labels, scores, groups, classes)
+        graded = (
+            labels
+            if isinstance(labels, Graded)
+            else foreign.grade_detector(labels, scores, positive_class, groups, classes)
+        )
         position = graded.positive(positive_class)
         self.positive_class, positives = graded.classes[position], graded.truth == position
         if positives.all() or not positives.any():
@@ -49,6 +53,7 @@ class PrecisionRecall(Result):
                 f"A threshold needs held-out examples of {self.positive_class!r} and of other classes."
             )
         cuts, found = Cuts.of(graded.probabilities[:, position], positives), graded.probabilities.argmax(1) == position
+        self._cuts = cuts
         self._recall = Shares.of(
             cuts.hits, np.full(len(cuts.hits), positives.sum()), found[positives], graded.units[positives]
         )
@@ -69,8 +74,9 @@ class PrecisionRecall(Result):
         """The run's stored threshold, if it has one."""
 
     def at(self, threshold: float) -> Operating:
-        """The nearest measured cut."""
-        return self._operating(int(np.abs(self.thresholds - fraction("threshold", threshold)).argmin()))
+        if (at := self._cuts.position(threshold)) is None:
+            return Operating(threshold, 0, 0, 0, (0, 1), (0, 0))
+        return replace(self._operating(at), threshold=threshold)
 
     def best_f1(self) -> Operating:
         return self._operating(int(self.f1.argmax()))

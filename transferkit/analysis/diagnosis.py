@@ -10,7 +10,7 @@ from transferkit.analysis import foreign, plots, wording
 from transferkit.analysis.advice import Advice, Setup, advise
 from transferkit.analysis.graded import Graded
 from transferkit.analysis.intervals import Interval, Rate
-from transferkit.analysis.ladder import BASELINE, BIAS, Ladder
+from transferkit.analysis.ladder import BASELINE, BIAS, ON_TARGET, Ladder
 from transferkit.analysis.likeness import compare_predictions
 from transferkit.analysis.objective import check_metric
 from transferkit.errors import TransferkitError, fraction, some
@@ -77,6 +77,12 @@ class Diagnosis(Result):
         intervals = {name: (low, high) for name, (low, high) in values["intervals"].items()}
         return cls(**{**values, "intervals": intervals, "advice": [Advice(**each) for each in values["advice"]]})
 
+    def standing(self, gap: str) -> str:
+        if gap in self.findings or self.gaps[gap] <= 0:
+            return "clear" if gap in self.findings else "none"
+        harmless = self.verdict == ON_TARGET and self.intervals[gap][0] > 0
+        return "clear, but on target" if harmless else "within the noise"
+
     def plot(self, ax: Any = None) -> Any:
         return plots.ladder(ax, self)
 
@@ -135,6 +141,8 @@ def diagnose(
             rungs[name] = Rate(fraction(name, value), sizes.get(name, math.inf), sizes.get(name))
         else:
             rungs[name] = foreign.grade_pair(value, name, classes)
+    if metric == "weighted_error" and table is None and any(isinstance(rung, Graded) for rung in rungs.values()):
+        raise TransferkitError('metric="weighted_error" needs weights. Give a table with a weight column.')
     ladder = Ladder.of(rungs, check_metric(metric))
     comparable = DEV in ladder.tables and TEST in ladder.tables
     likeness = compare_predictions(ladder.tables[DEV], ladder.tables[TEST]) if comparable else None

@@ -37,10 +37,17 @@ class PowerLaws:
     drifts: np.ndarray
 
     @classmethod
-    def fit(cls, sizes: np.ndarray, errors: np.ndarray, variances: np.ndarray, shared_variance: float) -> "PowerLaws":
-        """Sizes ascend. Variances are of the log odds: each size's own, and that of the one dev set under them all."""
-        ratios = sizes / sizes[-1]
-        exponent, floor, misfit = (each.reshape(-1, 1) for each in np.meshgrid(EXPONENTS, FLOOR_SHARES, MISFITS))
+    def fit(
+        cls, sizes: np.ndarray, errors: np.ndarray, variances: np.ndarray, shared_variance: float, lowest: float
+    ) -> "PowerLaws":
+        """Sizes ascend. Variances are of the log odds: each size's own, and that of the one dev set under them all.
+
+        `lowest` is an error that no amount of data gets under.
+        """
+        ratios, lowest = sizes / sizes[-1], min(lowest, errors[-1])
+        least_floor = lowest / (1 - lowest) / np.exp(log_odds(errors[-1]))
+        floors = least_floor + (1 - least_floor) * FLOOR_SHARES
+        exponent, floor, misfit = (each.reshape(-1, 1) for each in np.meshgrid(EXPONENTS, floors, MISFITS))
         residuals = log_odds(errors) - np.log(floor + (1 - floor) * ratios**exponent)
         # The smallest sizes follow a power law least, and say least about larger ones.
         weights = 1 / (variances + misfit**2 * (1 - np.log2(ratios)))

@@ -1,7 +1,9 @@
 """Anyone's predictions, as scikit-learn, XGBoost or a spreadsheet hold them."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -27,7 +29,12 @@ def grade(labels: Any, predicted: Any, groups: Any = None, classes: Sequence[Any
     if isinstance(predicted, Predictions):
         predicted, classes, decision = predicted.scores, predicted.classes, predicted.decision
         return grade(labels, predicted, groups, classes).decided(decision)
-    values = _array(predicted)
+    values, headings = (
+        _as_meant(_array(predicted), names),
+        [class_name(each) for each in getattr(predicted, "columns", ())],
+    )
+    # A table's own headings say which column is which, whatever their order.
+    classes = headings if len(headings) > 1 and set(names) <= set(headings) else classes
     if not 0 < len(names) == len(values) == len(values if units is None else units):
         given = f"{len(names):,} labels" + ("" if units is None else f", {len(units):,} groups")
         raise TransferkitError(f"There are {given} and {len(values):,} predictions. Give one of each per example.")
@@ -45,6 +52,16 @@ def grade(labels: Any, predicted: Any, groups: Any = None, classes: Sequence[Any
         return Graded(known, (), truth, chosen, np.arange(len(truth)) if units is None else units)
     scores = _probabilities(values)
     return Graded.of(scores, _columns(raw, scores.shape[1], classes), names, units)
+
+
+def grade_detector(labels: Any, scores: Any, positive_class: Any, groups: Any, classes: Sequence[Any] | None) -> Graded:
+    """Where the class to detect is named, a single column of scores is that class's."""
+    if positive_class is None or isinstance(scores, Predictions) or _array(scores).shape[1:] not in ((), (1,)):
+        return grade(labels, scores, groups, classes)
+    names, positive = _names(_array(labels), "labels"), str(class_name(positive_class))
+    rest = f"not {positive}"
+    columns = _probabilities(_as_meant(_array(scores), ["0"]).ravel())
+    return grade([name if name == positive else rest for name in names], columns, groups, (rest, positive))
 
 
 def grade_pair(pair: Any, role: str, classes: Sequence[Any] | None = None) -> Graded:
@@ -88,7 +105,7 @@ def grade_table(table: Any, metric: str) -> dict[str, Graded]:
 def pooled_classes(pairs: Mapping[str, Any]) -> list[Any] | None:
     """The classes behind columns of scores, from all the splits' labels, since one split may lack some."""
     scored = [pair for pair in pairs.values() if isinstance(pair, tuple | list) and len(pair) > 1]
-    shapes: list[Any] = [getattr(pair[1], "shape", ()) for pair in scored]
+    shapes = [_array(pair[1]).shape for pair in scored if not isinstance(pair[1], Predictions)]
     if widths := [shape[1] for shape in shapes if len(shape) == 2]:
         return list(_columns(np.concatenate([_array(pair[0]) for pair in scored]), max(widths[0], 2), None))
     return None
@@ -97,7 +114,24 @@ def pooled_classes(pairs: Mapping[str, Any]) -> list[Any] | None:
 def _array(values: Any) -> np.ndarray:
     if hasattr(values, "detach"):
         values = (values.float() if values.is_floating_point() else values).detach().cpu()
-    return np.atleast_1d(np.asarray(values))
+    try:
+        return np.atleast_1d(np.asarray(values))
+    except ValueError:
+        raise TransferkitError("The rows are of unequal length. Give each example as many scores.") from None
+
+
+def _as_meant(predicted: np.ndarray, labels: list[str]) -> np.ndarray:
+    """Scores may come as text or objects, and the classes 0 and 1 as 0.0 or False."""
+    if predicted.dtype.kind == "b" and set(labels) <= {"0", "1"}:
+        return predicted.astype(int)
+    if predicted.dtype.kind in "OU":
+        texts = [str(each).strip() for each in predicted.ravel().tolist()]
+        if predicted.ndim > 1 or any(re.search(r"\d[.,]\d", text) for text in set(texts) - set(labels)):
+            with suppress(ValueError):
+                numbers = np.array([text.replace(",", ".") for text in texts], float).reshape(predicted.shape)
+                # Classes may themselves be called 1.5 and 2.5.
+                return predicted if any("." in label for label in set(labels)) and predicted.ndim == 1 else numbers
+    return predicted
 
 
 def _names(values: np.ndarray, role: str) -> list[str]:

@@ -16,7 +16,7 @@ from transferkit.split_names import DEV, TEST, TRAIN, TRAIN_DEV
 BASELINE = "baseline"
 BIAS, VARIANCE, MISMATCH, DEV_OVERFIT = GAPS = ("avoidable_bias", "variance", "data_mismatch", "dev_overfit")
 ON_TARGET, INCONCLUSIVE = "on_target", "inconclusive"
-# An error measured above the baseline is on target only if its interval ends within this, or the baseline, of it.
+# An error measured above the baseline is on target only if its interval ends within this, or half the baseline, of it.
 NEAR = 0.05
 
 
@@ -97,7 +97,7 @@ class Ladder:
         baseline = self.rates[BASELINE]
         if any(rate.minus(baseline).low > 1e-12 for rate in judges):
             return False
-        return judges[-1].value <= baseline.value or judges[-1].minus(baseline).high <= max(NEAR, baseline.value)
+        return judges[-1].value <= baseline.value or judges[-1].minus(baseline).high <= max(NEAR, baseline.value / 2)
 
     @property
     def verdict(self) -> str:

@@ -11,7 +11,7 @@ from transferkit.analysis.cuts import Cuts
 from transferkit.analysis.graded import Graded
 from transferkit.analysis.intervals import Interval, Rate, wilson
 from transferkit.errors import TransferkitError, counted, fraction, some
-from transferkit.results import Result, grid, percent, span
+from transferkit.results import Result, grid, percent, span, spoken
 from transferkit.targets import class_name
 
 MOST_CLASSES_SHOWN = 30
@@ -73,23 +73,13 @@ class Metrics(Result):
         if len(shown) > MOST_CLASSES_SHOWN:
             shown = sorted(shown, key=lambda name: self.per_class[name]["f1"])[:MOST_CLASSES_SHOWN]
             lines.append(f"The {MOST_CLASSES_SHOWN} classes with the lowest F1, of {len(self.per_class):,}:")
-        in_use = ["precision in use"] * ("precision_in_use" in self.per_class[shown[0]])
-        rows = [["class", "precision", "95% interval", "recall", "95% interval", "F1", "count", *in_use]]
+        keys = [key for key in ("precision", "recall", "precision_in_use") if key in self.per_class[shown[0]]]
+        rows = [["class", *(cell for key in keys for cell in (spoken(key), "95% interval")), "F1", "count"]]
         for name in shown:
             own = self.per_class[name]
-            rates = [
-                cell for key in ("precision", "recall") for cell in (percent(own[key]), span(own[f"{key}_interval"]))
-            ]
-            rows.append(
-                [
-                    name,
-                    *rates,
-                    percent(own["f1"]),
-                    f"{own['count']:,}",
-                    *(percent(own["precision_in_use"]) for _ in in_use),
-                ]
-            )
-        return "\n".join(lines + grid(rows, "<" + ">" * (6 + len(in_use)), ""))
+            rates = [cell for key in keys for cell in (percent(own[key]), span(own[f"{key}_interval"]))]
+            rows.append([name, *rates, percent(own["f1"]), f"{own['count']:,}"])
+        return "\n".join(lines + grid(rows, "<" + ">" * (len(rows[0]) - 1), ""))
 
 
 def measure(graded: Graded, frequencies: Mapping[Any, Any] | None = None) -> Metrics:
@@ -138,10 +128,26 @@ def _per_class(graded: Graded, independence: float, frequencies: Mapping[Any, An
         classes[at] = own
     if frequencies is not None:
         weights = (_expected_shares(frequencies, graded.names, actual) / np.maximum(actual, 1))[truth]
-        right, flagged = (np.bincount(chosen, each, count) for each in (weights * ~graded.wrong, weights))
         for at, own in classes.items():
-            own["precision_in_use"] = float(right[at] / flagged[at]) if flagged[at] else 0.0
+            own |= _precision_in_use(graded, weights, at, own["recall_interval"])
     return {graded.names[at]: own for at, own in classes.items()}
+
+
+def _precision_in_use(graded: Graded, weights: np.ndarray, at: int, recall_interval: Interval) -> dict[str, Any]:
+    """The interval pairs the worst recall with the most false alarms. For a rare class, the latter decide it."""
+    others, flagged = graded.truth != at, graded.chosen == at
+    share, rest, precision, bounds = weights[~others].sum(), weights[others].sum(), 0.0, [0.0, 1.0]
+    if share and rest and weights[flagged].any():
+        evened = weights[others] / weights[others].mean()
+        alarms = Rate.of(flagged[others] * evened, graded.units[others], evened).interval[::-1]
+        precision = float(weights[flagged & ~others].sum() / weights[flagged].sum())
+        bounds = [
+            float(share * hit / max(share * hit + rest * alarm, 1e-300))
+            for hit, alarm in zip(recall_interval, alarms, strict=True)
+        ]
+    elif share:
+        precision = float(flagged[~others].any())
+    return {"precision_in_use": precision, "precision_in_use_interval": bounds}
 
 
 def _expected_shares(frequencies: Mapping[Any, Any], names: tuple[str, ...], actual: np.ndarray) -> np.ndarray:

@@ -58,7 +58,7 @@ def ladder(ax: Any, diagnosis: "Diagnosis") -> Any:
     # The gaps stand between the rungs, in order; there is none between a baseline and a held-out rung.
     for row, (name, gap) in enumerate(diagnosis.gaps.items(), len(names) - 1 - len(diagnosis.gaps)):
         clear = name in diagnosis.findings
-        text = f"{spoken(name)}: {percent(gap)}" + ("" if clear or gap <= 0 else ", within the noise")
+        text = f"{spoken(name)}: {percent(gap)}" + ("" if clear or gap <= 0 else f", {diagnosis.standing(name)}")
         style = {"weight": "bold"} if clear else {"color": "#666666"}
         ax.text(0.015, row + 0.5, text, transform=ax.get_yaxis_transform(), va="center", fontsize=9, **style)
     ax.set_yticks(range(len(names)), map(spoken, names))

@@ -123,8 +123,7 @@ def describe(diagnosis: "Diagnosis") -> str:
         )
     gaps = [["", "gap", "95% interval", "", "", ""]]
     for name, gap in diagnosis.gaps.items():
-        standing = "clear" if name in diagnosis.findings else "within the noise" if gap > 0 else "none"
-        gaps.append([spoken(name), percent(gap), interval(name), "", standing, ""])
+        gaps.append([spoken(name), percent(gap), interval(name), "", diagnosis.standing(name), ""])
     rows = rungs + ([[""] * 6, *gaps] if diagnosis.gaps else [])
     lines = [headline(diagnosis), "", *grid(rows, "<>>><<")]
     sections = {

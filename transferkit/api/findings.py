@@ -113,7 +113,7 @@ class Findings:
             record["counts"][TRAIN],
             catalog.DEFAULTS,
             measured + searched,
-            curve if curve and curve.forecast else None,
+            curve if curve and curve.forecast and curve.examples == record["counts"][TRAIN] else None,
         )
         return Diagnosis.of(self._ladder(baseline_error), setup)
 

@@ -176,32 +176,53 @@ class Run(Result):
         weights = own if recipe.weight_column else error_weights(recipe.aim, names, None, recipe.class_weights)
         return measure(Graded.of(scores, self.classes, names, units, weights).decided(self.decision), frequencies)
 
-    def diagnose(self, *, baseline_error: float | None = None, measure: bool = False, **sources: Any) -> Diagnosis:
+    def diagnose(
+        self,
+        baseline_error: float | None = None,
+        *,
+        measure: bool = False,
+        data: Any = None,
+        dev: Any = None,
+        backbone: Any = None,
+    ) -> Diagnosis:
         """What holds the model back, and what to try. It quotes any curves that have been measured for this run.
 
-        `measure=True` first measures those that are missing, which trains models; `sources` are as for a curve.
+        `measure=True` first measures those that are missing, which trains models. The rest are as for a curve.
         """
         baseline = self.recipe.baseline_error if baseline_error is None else fraction("baseline_error", baseline_error)
-        if measure or sources:
-            curves.measure_missing(self, **sources)
+        if measure:
+            curves.measure_missing(self, data=data, dev=dev, backbone=backbone)
         self.check_current()
         return self._findings.diagnose(baseline, self.studies.learning_curve(), self.studies.validation_curves())
 
     def learning_curve(
-        self, sizes: int | Sequence[float] = 5, repeats: int = 3, *, target_error: float | None = None, **sources: Any
+        self,
+        sizes: int | Sequence[float] = 5,
+        repeats: int = 3,
+        *,
+        target_error: float | None = None,
+        data: Any = None,
+        dev: Any = None,
+        backbone: Any = None,
     ) -> Curve:
         """Error against the number of training examples, with a forecast.
 
-        `sizes` is how many, or lists numbers of examples or fractions. If what the run was trained on has moved, give
-        it as `data=`, `dev=` or `backbone=`.
+        `sizes` is how many, or lists numbers of examples or fractions. `data`, `dev` and `backbone` are what the run
+        was trained on, if that has moved.
         """
-        return curves.learning_curve(self, sizes, repeats, target_error, **sources)
+        return curves.learning_curve(self, sizes, repeats, target_error, data=data, dev=dev, backbone=backbone)
 
     def validation_curve(
-        self, setting: str = "regularization", values: Sequence[Any] | None = None, **sources: Any
+        self,
+        setting: str = "regularization",
+        values: Sequence[Any] | None = None,
+        *,
+        data: Any = None,
+        dev: Any = None,
+        backbone: Any = None,
     ) -> ValidationCurve:
         """Error against regularization (weight_decay after gradient steps), tune_last or backbone."""
-        return curves.validation_curve(self, setting, values, **sources)
+        return curves.validation_curve(self, setting, values, data=data, dev=dev, backbone=backbone)
 
     def precision_recall(
         self, positive_class: Any = None, *, split: str | None = None, frequency: float | None = None

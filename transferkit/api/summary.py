@@ -75,7 +75,8 @@ def thresholds(record: dict[str, Any], metrics: dict[str, Metrics]) -> list[str]
             else f"Never predicts {name}"
         )
         if own := held_out and held_out.per_class.get(name):
-            lines.append(f"  held-out precision {percent(own['precision'])}, recall {percent(own['recall'])}")
+            counting = ", counting its guesses where it abstains" * (decision.least_confidence is not None)
+            lines.append(f"  held-out precision {percent(own['precision'])}, recall {percent(own['recall'])}{counting}")
     if (least := decision.least_confidence) is not None:
         lines.append(f"Abstains below a confidence of {least:.4g}" if least <= 1 else "Abstains on everything")
         if held_out and held_out.answered_error is not None:

@@ -114,6 +114,8 @@ def curve(
     """Measure error against the number of training examples, with a forecast; or against a setting."""
     opened = open_run(run, device)
     if against != "size":
+        if target_error:
+            raise TransferkitError("--target-error belongs with the curve against size. Leave --against out.")
         result = opened.validation_curve(against, values and values.split(","), **given(sources))
     elif values:
         raise TransferkitError("--values belongs with --against SETTING. For training-set sizes, use --sizes.")

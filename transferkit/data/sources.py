@@ -45,6 +45,8 @@ def _read_labelled(data: Any, label_column: str | None, group_column: str | None
         return read_listed(path, labelled=True, label_column=label_column, group_column=group_column)
     if isinstance(data, tuple) and len(data) == 2:
         return memory.from_items(*data)
+    if hasattr(data, "columns"):
+        raise TransferkitError("A DataFrame is not read as it is. Give its columns as the pair (paths, labels).")
     if memory.is_array(data):
         raise TransferkitError("An array alone has no labels. Give the pair (pictures, labels).")
     return memory.from_dataset(data, labelled=True)

@@ -1,32 +1,36 @@
 """`tk.LearningCurve`."""
 
 import copy
+import math
 import os
 import weakref
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import lightning
 import numpy as np
 import torch
 from lightning.pytorch.callbacks import LambdaCallback
+from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.utilities.seed import isolate_rng
 
 from transferkit.analysis.curve import Curve
 from transferkit.analysis.intervals import Rate
 from transferkit.analysis.objective import check_metric
-from transferkit.errors import TransferkitError, fraction, without_notes
+from transferkit.errors import TransferkitError, first_line, fraction, note, without_notes
 from transferkit.split_names import DEV, TRAIN
 from transferkit.studies.inner_trainer import fit_quietly
 from transferkit.studies.reporting import plot_destination, save_plot
 from transferkit.studies.scoring import score
 from transferkit.studies.subsets import Fit, Schedule, SolvedHeads, training_sample
-from transferkit.studies.watched import Fed, OwnLoaders, watch
+from transferkit.studies.watched import Fed, watch
 from transferkit.training.module import TransferModel
 from transferkit.training.problem import Problem
 from transferkit.training.solver import USUAL_REGULARIZATION, Solver
+
+# A subset is easier to fit than the whole, so with this much more training error it has had too few steps.
+UNDERTRAINED = 0.02
 
 
 class LearningCurve(lightning.Callback):
@@ -71,7 +75,12 @@ class LearningCurve(lightning.Callback):
                 "LearningCurve needs the model as it was before training, and this one's layers are already tuned. "
                 "Give it a new model; to resume, pass ckpt_path to Trainer.fit."
             )
-        self._start = copy.deepcopy(module, {id(trainer): None})
+        try:
+            self._start, self._epochs = copy.deepcopy(module, {id(trainer): None}), 0
+        except (RuntimeError, TypeError) as error:
+            raise TransferkitError(
+                f"LearningCurve trains copies of the model, which cannot be copied: {first_line(error)}."
+            ) from error
 
     def on_train_start(self, trainer: lightning.Trainer, module: lightning.LightningModule) -> None:
         """What would fail at the end fails now."""
@@ -84,14 +93,20 @@ class LearningCurve(lightning.Callback):
             raise TransferkitError(
                 "LearningCurve needs validation data. Give the Trainer some, or give the callback dev=."
             )
-        self._pool = data.answers()
+        self._pool, self._earlier_epochs = data.answers(), max(self._epochs - trainer.current_epoch, 0)
         self.schedule.subsets(self._pool.truth, self._pool.units)
 
     def on_train_end(self, trainer: lightning.Trainer, module: lightning.LightningModule) -> None:
-        with isolate_rng(include_cuda=module.device.type == "cuda"):
-            torch.manual_seed(self.schedule.seed)
-            fit = self._solved(module) if self._solvable(module) else partial(self._refit, trainer)
-            self.curve = self.schedule.measure(fit, self._pool, self.metric)
+        self._epochs = max(self._earlier_epochs + trainer.current_epoch, 1)
+        try:
+            with isolate_rng(include_cuda=module.device.type == "cuda"):
+                torch.manual_seed(self.schedule.seed)
+                fit = self._solved(module) if self._solvable(module) else self._trained(trainer)
+                self.curve = self.schedule.measure(fit, self._pool, self.metric)
+        except Exception as error:  # The copies run the user's own code, and must not cost them the finished training.
+            self.curve = None
+            note(f"No learning curve: a copy of the model failed with {type(error).__name__}: {first_line(error)}.")
+            return
         self.curve.target_error = self.target_error
         for logger in trainer.loggers:
             for point in self.curve.points:
@@ -133,32 +148,50 @@ class LearningCurve(lightning.Callback):
             problem = replace(problem, dev=(data.feed(DEV).features, data.feed(DEV).labels))
         return SolvedHeads(problem, "linear", strength, self._pool, dev, self.metric)
 
-    def _refit(self, trainer: lightning.Trainer, positions: np.ndarray) -> tuple[Rate, Rate]:
-        data: Fed | OwnLoaders = self._data
-        probes = [data.probe(TRAIN, training_sample(positions)), data.probe(DEV)]
-        rates: list[Rate] = []
+    def _trained(self, trainer: lightning.Trainer) -> Fit:
+        count, by_steps = len(self._pool), trainer.global_step == trainer.max_steps
+        whole = self._errors(trainer, np.arange(count))
 
-        def measure(scoring: lightning.Trainer, module: Any = None) -> None:
-            rates.extend(score(scoring, probe).error(self.metric) for probe in probes if probe)
+        def fit(positions: np.ndarray) -> tuple[Rate, Rate]:
+            if len(positions) == count:
+                return whole
+            if by_steps:
+                return self._refit(trainer, positions, max_epochs=-1, max_steps=trainer.max_steps)
+            errors = self._refit(trainer, positions, max_epochs=self._epochs)
+            if errors[0].value <= whole[0].value + UNDERTRAINED:
+                return errors
+            times = round(trainer.num_training_batches / self._batches(trainer, positions))
+            return self._refit(trainer, positions, max_epochs=times * self._epochs) if times > 1 else errors
 
-        if len(positions) == data.count:
-            measure(trainer)
-            return rates[0], rates[1]
-        model = copy.deepcopy(self._start)
+        return fit
+
+    def _batches(self, trainer: lightning.Trainer, positions: np.ndarray) -> int:
+        """In an epoch, within any limit of the Trainer's."""
+        return int(min(trainer.num_training_batches, math.ceil(len(positions) / self._data.batch_size)))
+
+    def _errors(self, trainer: lightning.Trainer, positions: np.ndarray) -> tuple[Rate, Rate]:
+        probes = self._data.probe(TRAIN, training_sample(positions)), self._data.probe(DEV)
+        train, dev = (score(trainer, probe).error(self.metric) for probe in probes if probe)
+        return train, dev
+
+    def _refit(self, trainer: lightning.Trainer, positions: np.ndarray, **length: Any) -> tuple[Rate, Rate]:
+        model, found = copy.deepcopy(self._start), []
         model.configure_callbacks = list  # A model's own checkpoints would overwrite those of the real fit.
-        by_steps = trainer.global_step == trainer.max_steps
+        # A user's own module may count on its validation and its logger, and a TransferModel needs neither.
+        own = not isinstance(model, TransferModel)
         with without_notes():
             fit_quietly(
                 model,
-                data.part(positions),
+                self._data.part(positions),
                 trainer.strategy.root_device,
-                callbacks=[LambdaCallback(on_train_end=measure)],
-                max_epochs=-1 if by_steps else max(trainer.current_epoch, 1),
-                max_steps=trainer.max_steps if by_steps else -1,
-                limit_val_batches=1.0 if any(each.reduce_on_plateau for each in trainer.lr_scheduler_configs) else 0,
+                DummyLogger() if own and trainer.loggers else None,
+                [LambdaCallback(on_train_end=lambda inner, _: found.append(self._errors(inner, positions)))],
+                limit_train_batches=self._batches(trainer, positions),
+                limit_val_batches=trainer.limit_val_batches if own else 0,
                 precision=trainer.precision,
                 accumulate_grad_batches=trainer.accumulate_grad_batches,
                 gradient_clip_val=trainer.gradient_clip_val,
                 gradient_clip_algorithm=trainer.gradient_clip_algorithm,
+                **length,
             )
-        return rates[0], rates[1]
+        return found[0]

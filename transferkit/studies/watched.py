@@ -51,7 +51,7 @@ class Fed:
     given: dict[str, Any]
 
     def __post_init__(self) -> None:
-        self.count = len(self.data.labelled.rows(TRAIN))
+        self.count, self.batch_size = len(self.data.labelled.rows(TRAIN)), self.data.batch_size
         self.dev_is_drawn = DEV in self.data.labelled.drawn and DEV not in self.given
         if self.data.labelled.pictures.varies and TRAIN not in self.given:
             note(_AUGMENTED)
@@ -92,6 +92,11 @@ class OwnLoaders:
 
     def __init__(self, trainer: lightning.Trainer, given: dict[str, Any]) -> None:
         self.trainer, self.given, self.train = trainer, given, trainer.train_dataloader
+        if trainer.val_dataloaders is None and trainer.enable_validation:
+            # Lightning waits for the first epoch that validates.
+            trainer.validating = True
+            trainer.fit_loop.epoch_loop.val_loop.setup_data()
+            trainer.training = True
         dev: Any = trainer.val_dataloaders
         self.dev = (
             next(iter(dev.values() if isinstance(dev, dict) else dev), None)
@@ -99,6 +104,10 @@ class OwnLoaders:
             else dev
         )
         self.count = len(AsLoaded.of(self.train).positions) if _by_position(self.train) else None
+
+    @property
+    def batch_size(self) -> int:
+        return _batch_size(self.train)
 
     def answers(self) -> Graded:
         with isolate_rng():
