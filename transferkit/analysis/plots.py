@@ -196,6 +196,8 @@ def _train_and_dev(ax: Any, across: Sequence[float], points: Sequence[Any]) -> N
 def _line(ax: Any, name: str, across: Sequence[float], errors: Sequence[float], intervals: Sequence[Any]) -> None:
     style = ":" if name == "baseline" else "o-"
     ax.plot(across, errors, style, color=COLOURS[name], label=spoken(name), ms=4, clip_on=False)
+    if name == "train":  # On a small set its band would hide the one that matters.
+        return
     lows, highs = zip(
         *(interval or (error, error) for error, interval in zip(errors, intervals, strict=True)), strict=True
     )
