@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 import safetensors.torch
@@ -85,3 +87,16 @@ def test_a_file_edited_after_caching_is_read_again():
     draw("ring", np.random.default_rng(5)).save(folder / "bar/0-0.png")
     stored = [row for row in tk.fit(folder, **TINY).predictions() if row["path"] == "data/bar/0-0.png"]
     assert [row["label"] for row in stored if row["split"] == "cross_validation"] == ["ring"]
+
+
+def test_a_folder_that_another_job_removes_is_passed_over(monkeypatch):
+    assert Squares().fetch([1]) == [1]
+    scan = os.scandir
+
+    def vanishing(path):
+        if str(path).endswith("squares"):
+            raise FileNotFoundError(path)
+        return scan(path)
+
+    monkeypatch.setattr(os, "scandir", vanishing)
+    assert Squares().fetch([1, 2]) == [1, 4]

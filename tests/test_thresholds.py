@@ -153,6 +153,13 @@ def test_a_weaker_stand_in_lets_few_examples_back_a_promise():
     assert np.mean([each.assured and new.at(each.threshold).error <= 0.05 for each in found]) >= 0.8
 
 
+@pytest.mark.parametrize("learning_rate", [1e-3, 3])
+def test_the_frozen_head_stands_in_only_for_tuned_layers_that_beat_it(learning_rate):
+    run = tk.fit(noisy((150, 150), 0), **{**SKEWED, "tune_last": 2, "epochs": 1, "learning_rate": learning_rate})
+    frozen, tuned = (trial["loss"] for trial in run.trials if trial["stage"] == "tuning")
+    assert (len(run.abstention().thresholds) > run.metrics["held_out"].count) == (tuned <= frozen)
+
+
 def test_a_target_that_nothing_meets_is_not_claimed(skewed):
     pictures, labels = skewed[0]
     run = tk.fit(pictures, np.arange(len(labels)) % 3, target_error=0.01, **SKEWED)

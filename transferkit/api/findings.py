@@ -83,13 +83,12 @@ class Findings:
 
     @property
     def stand_in(self) -> Graded | None:
-        """The frozen head's predictions for what tuned layers trained on, if it did no better on what they did not."""
+        """The frozen head's predictions for what tuned layers trained on, unless it beat them in their trial."""
         if self.record["chosen_on"] != HELD_OUT or FROZEN not in self.tables:
             return None
-        tuned, frozen = self.tables[HELD_OUT], self.tables[FROZEN]
-        shared = np.isin(np.asarray(frozen.rows), np.asarray(tuned.rows))
-        worse = shared.any() and frozen.wrong[shared].mean() >= tuned.wrong.mean() - 1 / len(tuned)
-        return frozen.part(~shared) if worse and not shared.all() else None
+        frozen, *tuned = (trial["loss"] for trial in self.record["trials"] if trial["stage"] == "tuning")
+        rest = ~np.isin(np.asarray(self.tables[FROZEN].rows), np.asarray(self.tables[HELD_OUT].rows))
+        return self.tables[FROZEN].part(rest) if rest.any() and min(tuned) <= frozen else None
 
     def positive(self, examples: Mapping[str, Any], wanted: object) -> int:
         trained = [label for label, split in zip(examples["label"], examples["split"], strict=True) if split == TRAIN]

@@ -90,7 +90,7 @@ def fetch(names: Sequence[str], keys: np.ndarray, produce: Producer, *, on_disk:
 def _find(folder: Path, keys: np.ndarray) -> Sharded:
     found = Sharded(len(keys))
     wanted = keys.view("V16").ravel()
-    for file in sorted(folder.glob(f"*{cache_folder.SUFFIX}")):
+    for file in cache_folder.listed(folder, f"*{cache_folder.SUFFIX}"):
         try:
             with safetensors.safe_open(file, "pt") as shard:
                 held = shard.get_tensor("keys").numpy().view("V16").ravel()

@@ -1,6 +1,7 @@
 """Where the feature cache lies on disk, how large it is, and making room in it."""
 
 import contextlib
+import glob
 import math
 import os
 import re
@@ -30,10 +31,15 @@ def limit() -> int:
     raise TransferkitError(f"TRANSFERKIT_CACHE_GB={text!r} is not a size. Use a number of gigabytes, or 0 for no disk.")
 
 
+def listed(folder: Path, pattern: str) -> list[Path]:
+    """Unlike `Path.glob`, this passes over a folder that another job removes meanwhile."""
+    return [folder / name for name in sorted(glob.glob(pattern, root_dir=folder, include_hidden=True))]
+
+
 def shards() -> dict[Path, os.stat_result]:
     """The cache's own files, and nothing else that may lie in its folder."""
     found = {}
-    for file in location().glob("*/*"):
+    for file in listed(location(), "*/*"):
         with contextlib.suppress(OSError):
             if _OURS.fullmatch(file.name):
                 found[file] = file.stat()
