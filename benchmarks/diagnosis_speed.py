@@ -51,10 +51,10 @@ def seconds(work: Any, *given: Any, **named: Any) -> tuple[float, Any]:
 
 
 def refit_from_files(run: tk.Run, curve: tk.Curve, scratch: str) -> None:
-    """A fit for each point with the run's settings and no cache, scored on the rest of the files."""
+    """A fit for each point with the run's settings and an empty cache, scored on the rest of the files."""
     paths, labels = run.examples["id"], run.examples["label"]
-    os.environ["TRANSFERKIT_CACHE_GB"] = "0"
     for seed, size in enumerate(curve.sizes):
+        os.environ["TRANSFERKIT_CACHE"] = tempfile.mkdtemp(dir=scratch)
         chosen = set(draw((np.arange(len(paths)), np.array(labels)), size, seed)[0].tolist())
         train, rest = (
             [(paths[at], labels[at]) for at in range(len(paths)) if (at in chosen) == side] for side in (True, False)
@@ -63,7 +63,6 @@ def refit_from_files(run: tk.Run, curve: tk.Curve, scratch: str) -> None:
         tk.fit(
             run.recipe, data=tuple(zip(*train, strict=True)), dev=dev, out=tempfile.mkdtemp(dir=scratch), progress=False
         )
-    del os.environ["TRANSFERKIT_CACHE_GB"]
 
 
 header(
