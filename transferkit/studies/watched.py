@@ -24,6 +24,7 @@ from transferkit.training.datamodule import DataModule
 from transferkit.training.feed import Feed
 
 CACHED_BATCH = 1_024
+MOST_REMEMBERED_BYTES = 200_000_000
 _RANDOM = (np.random.Generator, np.random.RandomState, random.Random, torch.Generator)
 _AUGMENTED = (
     "The training data is drawn at random, so training error is measured with its augmentation and may be too high. "
@@ -118,7 +119,7 @@ class OwnLoaders:
         if split in self.given:
             return _probe(self.given[split], positions)
         if split == TRAIN and self.count:
-            return Probe(_loader(self.train, positions, self._plain_transform))
+            return Probe(_Remembered(_loader(self.train, positions, self._plain_transform)))
         if split == DEV and self.dev is not None:
             return _probe(self.dev, None, self.trainer.num_val_batches[0] if self.trainer.num_val_batches else None)
         return None
@@ -182,16 +183,30 @@ def _by_position(loader: Any) -> bool:
 
 def _probe(loader: Any, positions: np.ndarray | None, most_batches: float | None = None) -> Probe:
     batches = _loader(loader, positions) if _by_position(loader) else loader
-    return Probe(batches if most_batches in (None, np.inf) else _First(batches, int(most_batches or 0)))
+    return Probe(_Remembered(batches, None if most_batches in (None, np.inf) else int(most_batches or 0)))
 
 
-@dataclass(frozen=True)
-class _First:
+@dataclass
+class _Remembered:
+    """Batches that are loaded once if they are small, since loading can cost a small model more than scoring."""
+
     batches: Any
-    count: int
+    most: int | None = None
+    kept: list[Any] | None = None
 
     def __iter__(self) -> Iterator[Any]:
-        return islice(self.batches, self.count)
+        # Copies, since a model or a hook may change its batch in place.
+        if self.kept is not None:
+            yield from map(copy.deepcopy, self.kept)
+            return
+        kept, size = [], 0.0
+        for batch in islice(self.batches, self.most):
+            # Anything but tensors is of unknown size.
+            size += sum(getattr(leaf, "nbytes", 0 if isinstance(leaf, str) else np.inf) for leaf in tree_leaves(batch))
+            if size <= MOST_REMEMBERED_BYTES:
+                kept.append(copy.deepcopy(batch))
+            yield batch
+        self.kept = kept if size <= MOST_REMEMBERED_BYTES else None
 
 
 def _rows(loader: Any, positions: np.ndarray | None) -> list[int]:
