@@ -49,7 +49,8 @@ def column_key(name: str) -> str:
 def read_table(path: Path, anchors: Collection[str]) -> Table:
     """Read a table whose header is the first row that holds one of the column keys in `anchors`."""
     if path.suffix.lower() == ".parquet":
-        return _read_parquet(path)
+        table = read_arrow(path)
+        return Table(table.to_pydict(), range(1, table.num_rows + 1))
     text = read_text(path, MOST_BYTES)
     try:
         separator, header_line, header = _find_header(text, anchors, path)
@@ -95,16 +96,16 @@ def _find_header(text: str, anchors: Collection[str], path: Path) -> tuple[str, 
     return min(found, key=lambda header: (sum(map(bool, header[2])) < 2, header[1], -len(header[2])))
 
 
-def _read_parquet(path: Path) -> Table:
+def read_arrow(path: Path) -> Any:
+    """A Parquet file as pyarrow holds it."""
     import pyarrow
     import pyarrow.parquet
 
     try:
         with path.open("rb") as file:
-            table = pyarrow.parquet.ParquetFile(file).read()
+            return pyarrow.parquet.ParquetFile(file).read()
     except pyarrow.ArrowException as error:
         raise TransferkitError(f"{path} cannot be read as Parquet: {first_line(error)}.") from None
-    return Table(table.to_pydict(), range(1, table.num_rows + 1))
 
 
 def write_csv(file: TextIO, parts: Iterable[Columns], separator: str = ",") -> None:

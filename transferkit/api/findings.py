@@ -21,10 +21,10 @@ from transferkit.analysis.metrics import measure
 from transferkit.analysis.objective import error_weights
 from transferkit.analysis.thresholds import choose_decision
 from transferkit.analysis.validation import ValidationCurve
-from transferkit.errors import TransferkitError, first_line
 from transferkit.models import catalog
 from transferkit.recipe import Recipe
 from transferkit.split_names import CROSS_VALIDATION, DEV, FROZEN, HELD_OUT, TEST, TRAIN, TRAIN_DEV
+from transferkit.tables import read_arrow
 
 _SOURCES = {CROSS_VALIDATION: "cross-validated", HELD_OUT: "held out of a trial"}
 
@@ -33,14 +33,7 @@ Predicted = Mapping[str, tuple[np.ndarray, np.ndarray]]
 
 
 def read_predictions(folder: Path) -> Predicted:
-    import pyarrow
-    import pyarrow.parquet
-
-    try:
-        with (folder / store.PREDICTIONS).open("rb") as file:
-            table = pyarrow.parquet.ParquetFile(file).read()
-    except pyarrow.ArrowException as error:
-        raise TransferkitError(f"{folder / store.PREDICTIONS} is damaged: {first_line(error)}.") from None
+    table = read_arrow(folder / store.PREDICTIONS)
     rows, splits = np.array(table["row"].to_pylist()), np.array(table["split"].to_pylist())
     scores = np.from_dlpack(table["scores"].combine_chunks().flatten()).reshape(len(rows), -1)
     return {split: (rows[splits == split], scores[splits == split]) for split in dict.fromkeys(splits.tolist())}

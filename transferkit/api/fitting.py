@@ -79,8 +79,6 @@ def train(source: Any, settings: dict[str, Any], overwrite: bool, logger: Any = 
             positive_of(recipe.positive_class, labelled.classes.names, labelled.names(labelled.rows(TRAIN)))
         identity["data"] = labelled.fingerprint()
 
-        import torch
-
         from transferkit.api import saving
         from transferkit.api.weights import find_origins
         from transferkit.models.devices import Compute
@@ -105,9 +103,7 @@ def train(source: Any, settings: dict[str, Any], overwrite: bool, logger: Any = 
 
         judge = Judge(recipe, labelled, extractor)
         callbacks = list(callbacks) if isinstance(callbacks, Sequence) else [callbacks] if callbacks else []
-        device = extractor.compute.device
-        with torch.random.fork_rng([device] if device.type == "cuda" else []):
-            torch.manual_seed(recipe.seed)
+        with extractor.compute.seeded(recipe.seed):
             outcome = select(judge, origins, logger, callbacks)
             automatic = [name for name, value in recipe if value == "auto" and getattr(outcome.recipe, name) != "auto"]
             history = saving.History(automatic, judge.trials, notes, identity)

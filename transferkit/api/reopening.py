@@ -33,16 +33,13 @@ def refitting(run: "Run", data: Any = None, dev: Any = None, backbone: Any = Non
         labelled = labelled or _find_data(recipe, run.examples, data, dev)
         labelled.drawn = tuple(run.record["drawn"])
 
-        import torch
-
         from transferkit.models.devices import Compute
         from transferkit.studies.judge import Judge
         from transferkit.studies.refitting import Refitter
         from transferkit.training.features import Extractor
 
         compute = Compute.choose(run.device, recipe.precision)
-        with torch.random.fork_rng([compute.device] if compute.device.type == "cuda" else []):
-            torch.manual_seed(recipe.seed)
+        with compute.seeded(recipe.seed):
             pretrained = _find_weights(run, backbone).to(compute.device)
             labelled.mark_seen(pretrained.tuned_on)
             judge = Judge(recipe, labelled, Extractor(labelled.pictures, compute, recipe.seed))

@@ -46,6 +46,13 @@ class Compute:
         with torch.no_grad(), self.autocast(), FastLinear() if in_float32 else nullcontext():
             yield
 
+    @contextmanager
+    def seeded(self, seed: int) -> Iterator[None]:
+        """Random numbers from `seed`, and afterwards the caller's own again."""
+        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+            torch.manual_seed(seed)
+            yield
+
     def batch_size(self, size: int) -> int:
         """For passes with no gradients. A CPU is fastest while a batch's activations stay in its caches."""
         pixels = 2**18 if self.device.type == "cpu" else 2**22

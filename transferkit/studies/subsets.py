@@ -13,9 +13,8 @@ from transferkit.analysis.graded import Graded
 from transferkit.analysis.intervals import Rate
 from transferkit.data import splits
 from transferkit.errors import TransferkitError
-from transferkit.models.head import Head
 from transferkit.progress import showing, track
-from transferkit.training.cache import Rows
+from transferkit.training.features import logits_at
 from transferkit.training.problem import Problem, spread
 from transferkit.training.solver import Solution, solve
 
@@ -101,7 +100,7 @@ class SolvedHeads:
 
     def errors(self, solution: Solution, positions: np.ndarray) -> tuple[Rate, Rate]:
         sample, held_out, features = training_sample(positions), solution.held_out, self.problem.features
-        train = self.train.part(sample).answered(_logits(solution.head, features, sample)).error(self.metric)
+        train = self.train.part(sample).answered(logits_at(solution.head, features, sample)).error(self.metric)
         if self.dev:
             return train, self.dev.answered(held_out.logits).error(self.metric)
         whole = self.problem
@@ -111,14 +110,6 @@ class SolvedHeads:
         counted = held_out.checked & (
             (np.bincount(labels)[labels] >= FEWEST_TO_LEAVE_OUT) | (len(rest) < len(positions))
         )
-        logits = torch.cat([held_out.logits[counted], _logits(solution.head, features, rest)])
+        logits = torch.cat([held_out.logits[counted], logits_at(solution.head, features, rest)])
         judged = self.train.part(np.concatenate([positions[counted], rest]))
         return train, judged.answered(logits).error(self.metric)
-
-
-@torch.no_grad()
-def _logits(head: Head, features: Rows, positions: np.ndarray) -> torch.Tensor:
-    parts = torch.from_numpy(positions).split(2_048) if len(positions) else ()
-    return torch.cat(
-        [torch.empty(0, len(head.bias)), *(head(features[part].to(head.bias.device)).cpu() for part in parts)]
-    )

@@ -73,10 +73,7 @@ class Extractor:
         if not len(rows):
             return torch.empty(0, len(head.bias))
         (features,) = self.features(backbone, [backbone.place], Views.of(rows))
-        with torch.no_grad():
-            return torch.cat(
-                [head(features[part].to(head.bias.device)).cpu() for part in torch.arange(len(rows)).split(2_048)]
-            )
+        return logits_at(head, features, np.arange(len(rows)))
 
     def trunk_outputs(self, cut: Cut, views: Views) -> list[Rows] | None:
         """What crosses the cut, or None if that is too large to keep."""
@@ -140,3 +137,10 @@ class _Recomputed:
     def __getitem__(self, positions: torch.Tensor) -> torch.Tensor:
         batches = self.extractor.run(self.backbone, self.views[positions.numpy()], self.work)
         return torch.cat([batch[self.position] for batch in batches])
+
+
+@torch.no_grad()
+def logits_at(head: Head, features: Rows, positions: np.ndarray) -> torch.Tensor:
+    parts = torch.from_numpy(positions).split(2_048) if len(positions) else ()
+    scored = (head(features[part].to(head.bias.device)).cpu() for part in parts)
+    return torch.cat([torch.empty(0, len(head.bias)), *scored])
