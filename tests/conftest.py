@@ -1,11 +1,13 @@
 """Tests make their own pictures and use small networks with random weights, unless they say otherwise."""
 
+import functools
 import os
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 from making import TINY, write_folder
+from sound_and_text import write_model
 
 import transferkit as tk
 
@@ -36,6 +38,13 @@ def shapes(tmp_path_factory):
 @pytest.fixture(scope="session")
 def run(shapes, tmp_path_factory):
     return tk.fit(shapes / "train", out=tmp_path_factory.mktemp("runs") / "shapes", **TINY)
+
+
+@pytest.fixture(scope="session")
+def small(tmp_path_factory):
+    """Gives the folder of a small Transformers model with random weights."""
+    home = tmp_path_factory.mktemp("models")
+    return functools.cache(lambda family: str(write_model(home / family, family)))
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,6 @@ import transformers
 
 import transferkit as tk
 from transferkit.models import loading
-from transferkit.models.cutting import Cut
 
 # fmt: off
 TIMM = [
@@ -75,8 +74,8 @@ def test_trunk_then_tail_is_the_whole(backbone):
     batch = images(backbone, 2)
     whole = backbone(batch)
     assert whole.shape == (2, backbone.width)
-    for frozen in (1, backbone.depth // 2, backbone.depth - 1, backbone.depth):
-        cut = Cut(backbone, frozen)
+    for frozen in (1, backbone.depth // 2, backbone.depth - 1):
+        cut = backbone.cut(frozen)
         assert torch.equal(cut.tail(cut.trunk(batch)), whole)
 
 

@@ -87,13 +87,6 @@ def test_a_transformers_model_keeps_its_own_preprocessing(tmp_path):
     assert tk.backbone("vit", size=64)(torch.randn(1, 3, 64, 64)).shape == (1, 16)
 
 
-@pytest.mark.parametrize("kind", ["whisper", "bert", "wav2vec2"])
-def test_a_backbone_for_another_input_is_refused(kind):
-    transformers.AutoConfig.for_model(kind).save_pretrained("model")
-    with pytest.raises(tk.TransferkitError, match="resnet18"):
-        tk.backbone("model", pretrained=False)
-
-
 def test_mistaken_names_and_sizes_say_what_to_use():
     with pytest.raises(tk.TransferkitError, match="Did you mean resnet18"):
         tk.backbone("resnett18")
@@ -156,7 +149,7 @@ def test_with_no_network_the_weights_on_disk_are_used(monkeypatch, tmp_path):
     monkeypatch.setattr(hub, "reachable", lambda: False)
     monkeypatch.setattr(hub, "on_disk", lambda repository, *_: tmp_path if "efficientnet" in repository else None)
     with pytest.warns(tk.DataWarning, match="transferkit fetch"):
-        assert catalog.available(3) == ["efficientnet_b0.ra_in1k"]
+        assert catalog.available("image", catalog.DEFAULTS["image"]) == ["efficientnet_b0.ra_in1k"]
 
 
 def test_with_no_network_and_no_weights_a_fit_names_fetch(shapes, tmp_path):
@@ -166,6 +159,5 @@ def test_with_no_network_and_no_weights_a_fit_names_fetch(shapes, tmp_path):
 
 
 def test_automatic_backbones_are_permissively_licensed():
-    assert {timm.models.get_pretrained_cfg(name).license for name in catalog.DEFAULTS + catalog.RESERVES} == {
-        "apache-2.0"
-    }
+    names = catalog.DEFAULTS["image"] + catalog.RESERVES["image"]
+    assert {timm.models.get_pretrained_cfg(name).license for name in names} == {"apache-2.0"}

@@ -23,7 +23,7 @@ def test_fit_evaluate_predict(shapes, tmp_path):
     fitted = command("fit", shapes / "train", "--out", "run", "--tune-last", "2", "--epochs", "10", *TINY_OPTIONS)
     assert fitted.returncode == 0, fitted.stderr
     assert re.search(r"tune_last +2 ", fitted.stdout)
-    assert fitted.stderr == "Training on 60 pictures of 3 classes.\n"
+    assert fitted.stderr == "Training on 60 pictures, to predict 3 classes.\n"
 
     offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "empty")}
     metrics = json.loads(command("evaluate", "run", shapes / "test", "--json", **offline).stdout)

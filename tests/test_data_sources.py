@@ -16,6 +16,7 @@ from making import arrays, write_folder
 import transferkit as tk
 from transferkit import tables
 from transferkit.data.labelled import Labelled
+from transferkit.data.listed import Reading
 from transferkit.data.sources import read_labelled
 
 
@@ -25,7 +26,7 @@ def labelled(data, **settings):
 
 def content(data):
     found = labelled(data)
-    return sorted(zip(found.pictures.keys, (each.label for each in found.examples), found.splits, strict=True))
+    return sorted(zip(found.contents.keys, found.answers.columns["label"], found.splits, strict=True))
 
 
 def test_clutter_links_and_nesting_change_nothing():
@@ -51,7 +52,7 @@ def test_split_folders(dev, wrapper):
 
 
 def test_a_class_may_be_called_train():
-    assert labelled(write_folder("data", 2, names=["car", "train"])).classes.names == ("car", "train")
+    assert labelled(write_folder("data", 2, names=["car", "train"])).targets["label"].names == ("car", "train")
 
 
 def test_a_folder_that_could_be_a_split_or_a_class_is_not_guessed():
@@ -82,16 +83,9 @@ def test_every_unreadable_file_is_named_before_training():
         assert len(labelled(folder, skip_unreadable=True).rows("train")) == 9
 
 
-def test_one_class_and_other_inputs_are_refused():
+def test_one_class_is_refused():
     with pytest.raises(tk.TransferkitError, match="one class only"):
         labelled(write_folder("one", 3, names=["bar"]))
-    Path("sounds/dog").mkdir(parents=True)
-    Path("sounds/dog/bark.wav").touch()
-    with pytest.raises(tk.TransferkitError, match="holds sound"):
-        tk.fit("sounds", backbone="resnet18")
-    Path("spam.csv").write_text("text,label\nhello,ham\n")
-    with pytest.raises(tk.TransferkitError, match="holds text"):
-        labelled("spam.csv")
 
 
 def test_a_copy_of_a_training_picture_is_reported_and_never_scored():
@@ -131,7 +125,9 @@ CLEAN = "path,label\n" + "".join(f"{path},{label}\n" for path, label in ROWS)
 def test_a_table_from_a_spreadsheet_reads_as_a_clean_one(text, encoding):
     Path("data").mkdir()
     Path("data/labels.csv").write_bytes(text.encode(encoding))
-    assert [(each.item, each.label) for each in read_labelled("data/labels.csv")] == [(f"data/{p}", n) for p, n in ROWS]
+    assert [(each.item, *each.labels) for each in read_labelled("data/labels.csv", Reading())] == [
+        (f"data/{p}", n) for p, n in ROWS
+    ]
 
 
 @pytest.mark.parametrize(
@@ -150,7 +146,7 @@ def test_a_table_from_a_spreadsheet_reads_as_a_clean_one(text, encoding):
 def test_an_ambiguous_table_names_the_cause(text, cause):
     Path("labels.csv").write_text(text)
     with pytest.raises(tk.TransferkitError, match=cause):
-        read_labelled("labels.csv")
+        Labelled(tk.Recipe(), "labels.csv")
 
 
 def test_parquet_with_splits_groups_and_metadata():
@@ -162,10 +158,10 @@ def test_parquet_with_splits_groups_and_metadata():
         "age": [30, 40],
     }
     pyarrow.parquet.write_table(pyarrow.table(columns), "labels.parquet")
-    found = read_labelled("labels.parquet", label_column="kind", group_column="writer")
-    assert [(each.label, each.split, each.group, each.metadata) for each in found] == [
-        ("2", "train", "1", {"age": 30}),
-        ("10", "dev", "2", {"age": 40}),
+    found = read_labelled("labels.parquet", Reading(label_columns=["kind"], group_column="writer"))
+    assert [(*each.labels, each.split, each.group, each.metadata) for each in found] == [
+        (2, "train", "1", {"age": 30}),
+        (10, "dev", "2", {"age": 40}),
     ]
 
 
@@ -200,8 +196,8 @@ def test_idx_files():
             struct.pack(">2I", 0x801, count) + bytes([3, 7] * (count // 2))
         )
     found = labelled("idx")
-    assert found.classes.names == ("3", "7")
-    assert (found.pictures.load(found.rows("test").tolist(), 32)[:, 0] == pictures[4:]).all()
+    assert found.targets["label"].names == ("3", "7")
+    assert (found.contents.load(found.rows("test").tolist(), 32)[:, 0] == pictures[4:]).all()
     Path("idx/t10k-images-idx3-ubyte.gz").write_bytes(gzip.compress(images[:-5]))
     with pytest.raises(tk.TransferkitError, match=r"t10k-images.* whole IDX"):
         labelled("idx")
@@ -209,22 +205,17 @@ def test_idx_files():
 
 def test_the_built_in_digits():
     found = labelled("digits")
-    assert (len(found.examples), found.classes.names) == (1797, tuple("0123456789"))
+    assert (len(found.examples), found.targets["label"].names) == (1797, tuple("0123456789"))
 
 
 def test_split_folders_may_have_longer_names():
     write_folder("data/seg_train", 3)
     write_folder("data/seg_test", 2, seed=1)
     found = labelled("data")
-    assert (len(found.rows("train")), len(found.rows("test")), len(found.classes)) == (9, 6, 3)
+    assert (len(found.rows("train")), len(found.rows("test")), found.outputs) == (9, 6, 3)
 
 
 def test_fractions_that_overshoot_a_little_are_still_fractions():
     pictures, labels = arrays(2)
     overshot = np.where(pictures == 255, 1.03, np.where(pictures == 0, -0.02, pictures / 255))
     assert content((overshot, labels)) == content((pictures, labels))
-
-
-def test_measurements_are_refused_as_labels():
-    with pytest.raises(tk.TransferkitError, match="measurements"):
-        labelled((arrays(10)[0], np.linspace(0.1, 0.9, 30)))

@@ -20,6 +20,9 @@ from transferkit.training import systems
 def test_a_fit_learns_and_resolves_every_choice(run, shapes):
     assert run.evaluate(shapes / "test").accuracy > 0.9
     assert [name for name, value in run.recipe if value == "auto"] == [
+        "input",
+        "target_kind",
+        "pad_to",
         "class_weights",
         "batch_size",
         "metric",

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import transferkit as tk
+from transferkit.analysis.answer_key import AnswerKey
 from transferkit.studies.subsets import Schedule
 
 SIZES = np.repeat([32, 64, 128, 256, 512], 3)
@@ -73,7 +74,7 @@ def test_too_few_sizes_give_points_but_no_forecast():
 @given(st.lists(st.integers(1, 60), min_size=2, max_size=6), st.integers(1, 4), st.integers(0, 9))
 def test_subsets_are_nested_stratified_and_of_whole_units(counts, copies, seed):
     labels, units = np.repeat(np.arange(len(counts)), counts).repeat(copies), np.arange(sum(counts)).repeat(copies)
-    subsets = Schedule(5, 1, seed).subsets(labels, units)
+    subsets = Schedule(5, 1, seed).subsets(AnswerKey({}, {"label": labels}, units))
     assert len(subsets[-1][1]) == len(labels)
     for (size, positions), (_, larger) in zip(subsets, subsets[1:] + subsets[-1:], strict=True):
         assert set(positions) <= set(larger)

@@ -24,7 +24,7 @@ def test_a_recipe_as_people_write_it(encoding):
     [
         ("tune_lats: 2", "Did you mean 'tune_last'"),
         ("tune_last: 0", 'Use a number from 1, "all" or "auto"'),
-        ("baseline_error: 5", "fraction"),
+        ("baseline_error: -5", "fraction"),
         ("seed: 1\nseed: 2", "given twice"),
         ("data: a\n  seed: [", "line 2"),
         ("- data", "not a recipe"),

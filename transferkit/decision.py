@@ -1,8 +1,11 @@
-"""From probabilities to answers."""
+"""From scores to answers."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+
+from transferkit.targets import Target
 
 
 @dataclass(frozen=True)
@@ -35,4 +38,36 @@ class Decision:
         return preferences
 
 
+@dataclass(frozen=True)
+class LabelsDecision(Decision):
+    """Each label is given when its probability reaches its own threshold, by default a half."""
+
+    thresholds: list[float] | None = None
+
+    def choose(self, scores: np.ndarray) -> np.ndarray:
+        return scores.astype(float) >= (0.5 if self.thresholds is None else np.array(self.thresholds))
+
+    def confidences(self, scores: np.ndarray) -> np.ndarray:
+        """The chance that every label is right, were they independent."""
+        return np.where(self.choose(scores), scores, 1 - scores).prod(1)
+
+
+@dataclass(frozen=True)
+class NumberDecision(Decision):
+    """The truth lies within `margin` of the answer for a share `coverage` of examples."""
+
+    margin: float | None = None
+    coverage: float | None = None
+
+    def choose(self, scores: np.ndarray) -> np.ndarray:
+        return scores[:, 0]
+
+    def confidences(self, scores: np.ndarray) -> np.ndarray:
+        return np.full(len(scores), self.coverage or np.nan)
+
+
 LIKELIEST = Decision()
+
+
+def decision_for(target: Target, **values: Any) -> Decision:
+    return {"class": Decision, "labels": LabelsDecision, "number": NumberDecision}[target.kind](**values)

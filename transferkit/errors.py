@@ -11,6 +11,10 @@ class TransferkitError(ValueError):
     """A mistake that the user can fix. The message says what was received, why it fails and what to do."""
 
 
+class UnreadableError(TransferkitError):
+    """One input cannot be used. The message gives the cause without the input's name."""
+
+
 class DataWarning(UserWarning):
     """Something was left out or handled specially, and the work went on."""
 
@@ -57,6 +61,12 @@ def some(names: Iterable[object], most: int = 5) -> str:
     """The first few names, and how many more there are."""
     texts = [str(name) for name in names]
     return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")
+
+
+def excerpt(text: str, most: int = 50) -> str:
+    """The start of a text, on one line."""
+    line = " ".join(text[: 4 * most].split())
+    return line if len(line) <= most else line[: most - 1] + "…"
 
 
 def counted(count: int, noun: str) -> str:

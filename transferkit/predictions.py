@@ -5,88 +5,41 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from transferkit.decision import LIKELIEST, Decision
-from transferkit.errors import TransferkitError
+from transferkit.decision import LIKELIEST, Decision, LabelsDecision, NumberDecision
+from transferkit.errors import TransferkitError, excerpt, some
 from transferkit.results import Result
 from transferkit.tables import column_key, write_table
 
 ROWS_SHOWN = 10
+MOST_PROBABILITY_COLUMNS = 100
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Predictions(Result):
+class Rows(Result):
     """One row per input, in the order given. An input that could not be read has NaN scores and an error."""
 
     ids: list[str]
-    classes: tuple[str, ...]
-    scores: np.ndarray
-    """Probabilities, with a row per input and a column per class."""
-    errors: list[str | None]
-    metadata: dict[str, list[Any]] = field(default_factory=dict)
-    top_k: int = 1
-    decision: Decision = LIKELIEST
+    errors: list[str | None] = field(kw_only=True)
+    metadata: dict[str, list[Any]] = field(default_factory=dict, kw_only=True)
+    heading: str = field(default="path", kw_only=True)
+    """What the ids are: "path" or "text"."""
 
-    def __post_init__(self) -> None:
-        if not isinstance(self.top_k, int) or self.top_k < 1:
-            raise TransferkitError(f"top_k={self.top_k!r} is not allowed. Use a number from 1.")
-
-    @property
-    def labels(self) -> list[str | None]:
-        """None where the input cannot be read, or the run abstains."""
-        return [None if withheld else guess for guess, withheld in zip(self.guesses, self.abstained, strict=True)]
-
-    @property
-    def guesses(self) -> list[str | None]:
-        """The labels that the run would give if it never abstained."""
-        return self._named(self.decision.choose(self.scores))
-
-    @property
-    def abstained(self) -> np.ndarray:
-        return self.decision.abstains(self.scores)
-
-    @property
-    def confidences(self) -> np.ndarray:
-        return self.decision.confidences(self.scores)
+    def answers(self) -> dict[str, list[Any]]:
+        raise NotImplementedError
 
     def columns(self) -> dict[str, list[Any]]:
-        """path, label and confidence; label_2 and so on up to `top_k`; error; then the input table's own columns."""
-        columns: dict[str, list[Any]] = {"path": self.ids}
-        ranking = self.decision.rank(self.scores) if self.top_k > 1 else self.decision.choose(self.scores)[:, None]
-        for rank, choices in enumerate(ranking.T[: self.top_k], 1):
-            suffix = f"_{rank}" if rank > 1 else ""
-            rows = zip(self.scores[np.arange(len(self)), choices].tolist(), self.errors, strict=True)
-            columns[f"label{suffix}"] = self._named(choices)
-            columns[f"confidence{suffix}"] = [None if error else round(score, 6) for score, error in rows]
-        if self.decision.least_confidence is not None:
-            columns |= {"label": self.labels, "abstained": self.abstained.tolist(), "guess": columns["label"]}
-        return with_metadata({**columns, "error": self.errors}, self.metadata)
-
-    def _named(self, choices: np.ndarray) -> list[str | None]:
-        return [None if error else self.classes[index] for index, error in zip(choices, self.errors, strict=True)]
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"classes": list(self.classes), "predictions": list(self)}
+        """path or text; any start and end; the answers; error; then the input table's own columns."""
+        times = {name: self.metadata[name] for name in ("start", "end") if self.metadata.keys() >= {"start", "end"}}
+        others = {name: values for name, values in self.metadata.items() if name not in times}
+        return with_metadata({self.heading: self.ids, **times, **self.answers(), "error": self.errors}, others)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write CSV, TSV or Parquet, by the file's name."""
         write_table(Path(path), [self.columns()])
-
-    @classmethod
-    def join(cls, parts: Sequence["Predictions"]) -> "Predictions":
-        first = parts[0]
-        return cls(
-            list(chain.from_iterable(part.ids for part in parts)),
-            first.classes,
-            np.concatenate([part.scores for part in parts]),
-            list(chain.from_iterable(part.errors for part in parts)),
-            {name: list(chain.from_iterable(part.metadata[name] for part in parts)) for name in first.metadata},
-            first.top_k,
-            first.decision,
-        )
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -101,20 +54,158 @@ class Predictions(Result):
             row = range(len(self))[rows]
             return next(iter(self[row : row + 1]))
         metadata = {name: values[rows] for name, values in self.metadata.items()}
-        return replace(self, ids=self.ids[rows], scores=self.scores[rows], errors=self.errors[rows], metadata=metadata)
+        return replace(self, ids=self.ids[rows], errors=self.errors[rows], metadata=metadata, **self._sliced(rows))
+
+    def _sliced(self, rows: slice) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _joined(self, parts: Sequence[Any]) -> dict[str, Any]:
+        raise NotImplementedError
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        first = parts[0]
+        return replace(
+            first,
+            ids=list(chain.from_iterable(part.ids for part in parts)),
+            errors=list(chain.from_iterable(part.errors for part in parts)),
+            metadata={name: [cell for part in parts for cell in part.metadata[name]] for name in first.metadata},
+            **first._joined(parts),
+        )
 
     def __repr__(self) -> str:
-        def show(cell: Any) -> str:
+        def show(name: str, cell: Any) -> str:
+            if isinstance(cell, str):
+                return cell if name in ("path", "error") else excerpt(cell)
             return "" if cell is None else f"{cell:.3f}" if isinstance(cell, float) else str(cell)
 
         columns = [
-            [name, *map(show, cells)]
+            [name, *(show(name, cell) for cell in cells)]
             for name, cells in self[:ROWS_SHOWN].columns().items()
-            if name != "error" or any(cells)
+            if (name != "error" or any(cells)) and "probability:" not in name
         ]
         padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
         lines = ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]
         return "\n".join(lines + ([f"... {len(self):,} rows in all"] if len(self) > ROWS_SHOWN else []))
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Predictions(Rows):
+    """For one target."""
+
+    classes: tuple[str, ...]
+    scores: np.ndarray
+    """Probabilities, with a row per input and a column per class or label; or the numbers, in one column."""
+    top_k: int = 1
+    decision: Decision = LIKELIEST
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.top_k, int) or self.top_k < 1:
+            raise TransferkitError(f"top_k={self.top_k!r} is not allowed. Use a number from 1.")
+
+    @property
+    def labels(self) -> list[Any]:
+        """A class, a list of labels or a number each. None where the input cannot be read, or the run abstains."""
+        return [None if withheld else guess for guess, withheld in zip(self.guesses, self.abstained, strict=True)]
+
+    @property
+    def guesses(self) -> list[Any]:
+        """The labels that the run would give if it never abstained."""
+        return self._named(self.decision.choose(self.scores))
+
+    @property
+    def abstained(self) -> np.ndarray:
+        return self.decision.abstains(self.scores)
+
+    @property
+    def confidences(self) -> np.ndarray:
+        return self.decision.confidences(self.scores)
+
+    def answers(self) -> dict[str, list[Any]]:
+        decision, columns = self.decision, {"label": self.guesses}
+        if isinstance(decision, NumberDecision):
+            sides = {} if decision.margin is None else {"low": -decision.margin, "high": decision.margin}
+            return columns | {name: self._named(self.scores[:, 0] + shift) for name, shift in sides.items()}
+        columns["confidence"] = self._rounded(self.confidences)
+        if isinstance(decision, LabelsDecision):
+            # An empty cell would be read back as unknown.
+            columns["label"] = [None if own is None else ";".join(own) or "[]" for own in columns["label"]]
+        elif self.top_k > 1:
+            for rank, choices in enumerate(decision.rank(self.scores).T[1 : self.top_k], 2):
+                columns[f"label_{rank}"] = self._named(choices)
+                columns[f"confidence_{rank}"] = self._rounded(self.scores[np.arange(len(self)), choices])
+        if decision.least_confidence is not None:
+            abstained, guesses = self.abstained.tolist(), columns["label"]
+            answered = [None if withheld else guess for guess, withheld in zip(guesses, abstained, strict=True)]
+            columns |= {"label": answered, "abstained": abstained, "guess": guesses}
+        if isinstance(decision, LabelsDecision) and len(self.classes) <= MOST_PROBABILITY_COLUMNS:
+            columns |= {
+                f"probability:{name}": self._rounded(self.scores[:, at]) for at, name in enumerate(self.classes)
+            }
+        return columns
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"classes": list(self.classes), "predictions": list(self)}
+
+    def _named(self, choices: np.ndarray) -> list[Any]:
+        if choices.ndim == 2:
+            named: list[Any] = [[self.classes[at] for at in np.flatnonzero(row)] for row in choices]
+        else:
+            named = [each if isinstance(each, float) else self.classes[each] for each in choices.tolist()]
+        return [None if error else each for each, error in zip(named, self.errors, strict=True)]
+
+    def _rounded(self, values: np.ndarray) -> list[float | None]:
+        return [None if error else round(each, 6) for each, error in zip(values.tolist(), self.errors, strict=True)]
+
+    def _sliced(self, rows: slice) -> dict[str, Any]:
+        return {"scores": self.scores[rows]}
+
+    def _joined(self, parts: Sequence[Any]) -> dict[str, Any]:
+        return {"scores": np.concatenate([part.scores for part in parts])}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class JointPredictions(Rows):
+    """For several targets. `predictions[name]` gives one target's `Predictions`."""
+
+    targets: dict[str, Predictions]
+
+    @property
+    def labels(self) -> dict[str, list[Any]]:
+        return {name: own.labels for name, own in self.targets.items()}
+
+    @property
+    def scores(self) -> dict[str, np.ndarray]:
+        return {name: own.scores for name, own in self.targets.items()}
+
+    def answers(self) -> dict[str, list[Any]]:
+        taken = (self.heading, "start", "end", "error")
+        return {
+            name if column == "label" and name not in taken else f"{name}_{column}": cells
+            for name, own in self.targets.items()
+            for column, cells in own.answers().items()
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"classes": {name: list(own.classes) for name, own in self.targets.items()}, "predictions": list(self)}
+
+    def __getitem__(self, rows: int | slice | str) -> Any:
+        if isinstance(rows, str) and rows not in self.targets:
+            raise TransferkitError(f"There is no target {rows!r}. Use one of: {some(self.targets, 12)}.")
+        return self.targets[rows] if isinstance(rows, str) else super().__getitem__(rows)
+
+    def _sliced(self, rows: slice) -> dict[str, Any]:
+        return {"targets": {name: own[rows] for name, own in self.targets.items()}}
+
+    def _joined(self, parts: Sequence[Any]) -> dict[str, Any]:
+        return {"targets": {name: Predictions.join([part[name] for part in parts]) for name in self.targets}}
+
+
+def together(parts: dict[str, Predictions]) -> Any:
+    """The only one, or all of them as `JointPredictions`."""
+    first, *others = parts.values()
+    joint = JointPredictions(first.ids, parts, errors=first.errors, metadata=first.metadata, heading=first.heading)
+    return joint if others else first
 
 
 def with_metadata(own: dict[str, Any], metadata: dict[str, list[Any]]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import difflib
 import json
 import os
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -10,7 +11,7 @@ import pydantic
 import yaml
 from pydantic import Field
 
-from transferkit.errors import TransferkitError, first_line
+from transferkit.errors import TransferkitError, first_line, some
 from transferkit.files import read_text
 from transferkit.targets import class_name
 
@@ -19,9 +20,12 @@ MOST_NESTING = 8
 SUFFIXES = (".yaml", ".yml")
 LOCATIONS = ("data", "dev", "test", "backbone", "weights")
 THRESHOLD_RULES = ("threshold", "min_recall", "min_precision")
-DECISION_SETTINGS = ("positive_class", *THRESHOLD_RULES, "target_error")
+DECISION_SETTINGS = ("positive_class", *THRESHOLD_RULES, "target_error", "coverage")
 _KEYWORD_SETTINGS = (
+    "input",
+    "target_kind",
     "depth",
+    "pad_to",
     "pooling",
     "size",
     "head",
@@ -37,8 +41,10 @@ _KEYWORD_SETTINGS = (
 Auto = Literal["auto"]
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Error = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
-Pooling = Literal["native", "mean", "grid2", "grid4"]
+Kind = Literal["auto", "class", "labels", "number"]
+Pooling = Literal["native", "mean", "grid2", "grid4", "mean+max", "mean+spectrum", "mean+ngrams"]
 Precision = Literal["auto", "float32", "bfloat16"]
 Metric = Literal["auto", "log_loss", "accuracy", "error", "balanced_accuracy", "macro_f1", "weighted_error"]
 ClassWeights = Literal["auto", "none", "balanced"] | dict[str, Positive]
@@ -56,8 +62,19 @@ class Recipe(pydantic.BaseModel):
     data: str | None = _setting(None, "The labelled examples.", "a folder, a table or a built-in name")
     dev: str | None = _setting(None, "Examples that choose the settings.", "a folder or a table")
     test: str | None = _setting(None, "Examples that only score the result.", "a folder or a table")
-    label_column: str | None = _setting(None, "The table's column of labels.", "a column's name")
-    group_column: str | None = _setting(None, "Rows that share this column share a split.", "a column's name")
+    input: Literal["auto", "image", "audio", "text"] = _setting(
+        "auto", "What the examples are.", '"image", "audio", "text" or "auto"'
+    )
+    sample_rate: Annotated[int, Field(ge=100, le=768_000)] | None = _setting(
+        None, "The rate of sound that is given as arrays.", "100 to 768000 samples a second"
+    )
+    label_column: str | Annotated[list[str], Field(min_length=1)] | None = _setting(
+        None, "The table's column of labels; several are tasks on one backbone.", "a name, or a list such as a,b"
+    )
+    target_kind: Kind | dict[str, Kind] = _setting(
+        "auto", "What a label is.", '"class", "labels" (any number of them), "number", "auto", or a mapping by column'
+    )
+    group_column: str | None = _setting(None, "Rows that share this column share a split.", 'a name, or "none"')
     weight_column: str | None = _setting(None, "How much a mistake on each row counts.", "a column's name")
     skip_unreadable: bool = _setting(False, "Leave out files that cannot be read.", "true or false")
     deterministic: bool = _setting(False, "A torch Dataset never varies, so it may be cached.", "true or false")
@@ -66,10 +83,15 @@ class Recipe(pydantic.BaseModel):
     pretrained: bool = _setting(True, "Start from trained weights, not random ones.", "true or false")
     depth: Count | Literal["auto", "all"] = _setting("auto", "Backbone layers kept.", 'a number, "all" or "auto"')
     pooling: Pooling | Auto = _setting(
-        "auto", "How the last layer kept becomes a vector.", '"native", "mean", "grid2", "grid4" or "auto"'
+        "auto",
+        "How the last layer kept becomes a vector.",
+        '"native", "mean", "grid2", "grid4", "mean+max", "mean+spectrum", "mean+ngrams" or "auto"',
     )
     size: Annotated[int, Field(ge=8, le=2048)] | Auto = _setting(
-        "auto", "The side of the square input, in pixels.", '8 to 2048, or "auto"'
+        "auto", "The side of a picture or a spectrogram, in pixels.", '8 to 2048, or "auto"'
+    )
+    pad_to: Annotated[int, Field(ge=0, le=30)] | Auto = _setting(
+        "auto", "Whisper hears shorter clips padded with silence to this.", '0 to 30 seconds, or "auto"'
     )
     head: Literal["linear", "kernel", "auto"] = _setting("auto", "The kind of head.", '"linear", "kernel" or "auto"')
     regularization: Positive | Auto = _setting("auto", "The head's ridge penalty.", 'a number above 0, or "auto"')
@@ -100,8 +122,10 @@ class Recipe(pydantic.BaseModel):
         "What the automatic choices aim at.",
         '"log_loss", "accuracy", "error", "balanced_accuracy", "macro_f1", "weighted_error" or "auto"',
     )
-    baseline_error: Fraction | None = _setting(
-        None, "The error of people or a rival, or a guess.", "a fraction, 0 to 1"
+    baseline_error: Error | dict[str, Error] | None = _setting(
+        None,
+        "The error of people or a rival, or a guess.",
+        "a fraction, 0 to 1; for a number, the mean absolute error; or a mapping by column",
     )
     positive_class: str | None = _setting(None, "The class to detect; of two, the rarer.", "a class's name")
     threshold: Fraction | Literal["best_f1"] | None = _setting(
@@ -112,6 +136,9 @@ class Recipe(pydantic.BaseModel):
         None, "Choose the threshold to keep this precision.", "a fraction, 0 to 1"
     )
     target_error: Fraction | None = _setting(None, "Abstain enough to answer at this error.", "a fraction, 0 to 1")
+    coverage: Annotated[float, Field(gt=0, lt=1)] = _setting(
+        0.9, "How often the range around a predicted number holds the truth.", "a fraction between 0 and 1"
+    )
     seed: Annotated[int, Field(ge=0, lt=2**32)] = _setting(0, "Repeats every random draw.", "0 to 4294967295")
     device: str = _setting("auto", "Where to compute.", '"auto", "cpu", "cuda", "cuda:1" or "mps"')
     precision: Precision = _setting("auto", "The arithmetic of training.", '"auto", "float32" or "bfloat16"')
@@ -151,6 +178,14 @@ class Recipe(pydantic.BaseModel):
         return self.metric if self.metric != "auto" else "weighted_error" if self.weight_column else "log_loss"
 
     @property
+    def label_columns(self) -> list[str]:
+        named = [self.label_column] if isinstance(self.label_column, str) else self.label_column or []
+        return list(dict.fromkeys(named))
+
+    def kinds_of(self, targets: Collection[str]) -> dict[str, str]:
+        return {name: kind or "auto" for name, kind in by_target("target_kind", self.target_kind, targets).items()}
+
+    @property
     def threshold_rules(self) -> list[str]:
         return [name for name in THRESHOLD_RULES if getattr(self, name) is not None]
 
@@ -182,8 +217,22 @@ class Recipe(pydantic.BaseModel):
         return yaml.safe_dump(self.model_dump(exclude_none=True), sort_keys=False, allow_unicode=True)
 
 
+def by_target(setting: str, value: Any, targets: Collection[str]) -> dict[str, Any]:
+    """One value serves every target; a mapping gives None to those that it leaves out."""
+    if not isinstance(value, Mapping):
+        return dict.fromkeys(targets, value)
+    if strange := [name for name in value if name not in targets]:
+        raise TransferkitError(f"{setting} names {some(strange)}, but the targets are {some(targets, 12)}.")
+    return {name: value.get(name) for name in targets}
+
+
 def allowed_values(name: str) -> str:
     return str(Recipe.model_json_schema()["properties"][name]["values"])
+
+
+def mapping_or_text(value: Any, origin: str = "The mapping") -> Any:
+    """On the command line, a mapping is written as in YAML."""
+    return _parse(value, origin) if isinstance(value, str) and value.startswith("{") else value
 
 
 def _plain(name: str, value: Any) -> Any:
@@ -191,10 +240,12 @@ def _plain(name: str, value: Any) -> Any:
         return os.fspath(value)
     if name == "positive_class":
         return class_name(value)
+    if name in ("class_weights", "target_kind", "baseline_error") and str(value).startswith("{"):
+        return mapping_or_text(value, name)
     if name in _KEYWORD_SETTINGS and isinstance(value, str):
         return value.lower()
-    if name == "class_weights" and isinstance(value, str) and value.startswith("{"):
-        return _parse(value, name)
+    if name == "label_column" and isinstance(value, str) and "," in value:
+        return [part.strip() for part in value.strip("[]").split(",") if part.strip()]
     return value
 
 

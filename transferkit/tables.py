@@ -22,6 +22,9 @@ MOST_ROWS_ABOVE_HEADER = 50
 
 Columns = Mapping[str, Any]
 
+# The usual limit of 131,072 characters a cell is under that for a text.
+csv.field_size_limit(max(csv.field_size_limit(), MOST_BYTES))
+
 # What a spreadsheet would run, behind any number of our own escapes. A lone sign or a signed number is not run.
 _FORMULA = re.compile(r"'*(?:\s*[=@].|[\t\r]|\s*[+-](?!(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?\Z).)", re.DOTALL)
 
@@ -90,7 +93,7 @@ def _find_header(text: str, anchors: Collection[str], path: Path) -> tuple[str, 
     if not found:
         raise TransferkitError(
             f"{path} has no column called {next(iter(anchors))!r}; it starts with [{some(opening.splitlines()[:1])}]. "
-            "Give it a header row such as `path,label`."
+            "Give it a header row such as `path,label` or `text,label`."
         )
     # A title above the table may be one such word, so a row with several headings comes first.
     return min(found, key=lambda header: (sum(map(bool, header[2])) < 2, header[1], -len(header[2])))

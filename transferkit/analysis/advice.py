@@ -9,13 +9,19 @@ import numpy as np
 
 from transferkit.analysis.curve import Curve, rounded
 from transferkit.analysis.evidence import SEARCH, Comparison, assignment
-from transferkit.analysis.intervals import Z_95
+from transferkit.analysis.intervals import USUAL_VARIATION, Z_95
 from transferkit.analysis.ladder import BASELINE, BIAS, DEV_OVERFIT, INCONCLUSIVE, MISMATCH, ON_TARGET, VARIANCE, Ladder
 from transferkit.errors import some
-from transferkit.results import percent, span
+from transferkit.inputs.kinds import AUDIO, IMAGE, TEXT
+from transferkit.results import formatter, span
 from transferkit.split_names import DEV, TRAIN, TRAIN_DEV
 
 MOST_PER_GAP = 3
+_USUAL_DIFFERENCES = {
+    IMAGE: "scale, framing, polarity or light",
+    AUDIO: "microphone, loudness, background noise or speakers",
+    TEXT: "language, length, subject or formatting",
+}
 # Error that falls with the square root of the data loses this share when the data doubles.
 GAIN_OF_DOUBLING = 1 - 2**-0.5
 
@@ -51,6 +57,10 @@ class Setup:
     """Those worth trying, the best bet first."""
     comparisons: Sequence[Comparison] = ()
     curve: Curve | None = None
+
+    @property
+    def could_warp(self) -> bool:
+        return self.settings.get("views") == 0 and "views" not in self.automatic and self.settings["input"] == IMAGE
 
     @property
     def gains(self) -> list[Comparison]:
@@ -120,7 +130,8 @@ def _with_companions(setting: str, value: Any, setup: Setup) -> dict[str, Any]:
     """Settings given by hand that the change would contradict, or that belong to the old backbone, are released."""
     released: dict[str, Any] = {}
     if setting == "backbone":
-        released = {"depth": "auto", "pooling": "auto", "size": "auto", "weights": None, "pretrained": True}
+        released = {"depth": "auto", "pooling": "auto", "size": "auto", "pad_to": "auto"}
+        released |= {"weights": None, "pretrained": True}
     elif setting == "depth":
         released = {"pooling": "auto"}
     elif setting == "tune_last" and value != 1 and not setup.settings["epochs"]:
@@ -151,7 +162,7 @@ def _better_features(gap: str, setup: Setup) -> Iterator[Ranked]:
         )
     if "depth" not in automatic:
         yield from _untried(gap, setup, "depth", "auto", 0.27, "tk.fit then also tries the head on earlier layers")
-    if "size" not in automatic:
+    if "size" not in automatic and own["size"] != "auto" and own["input"] == IMAGE:
         yield from _untried(gap, setup, "size", "auto", 0.1, "tk.fit then also tries other input sizes")
     if gap == BIAS or own["tune_last"] == 1:
         more = min(setup.layers, own["tune_last"] + 2)
@@ -193,7 +204,7 @@ def _for_variance(ladder: Ladder, setup: Setup) -> Iterator[Ranked]:
         )
         return
     yield from _better_features(VARIANCE, setup)
-    if own["views"] == 0 and "views" not in setup.automatic:
+    if setup.could_warp:
         yield from _untried(VARIANCE, setup, "views", 4, 0.2, "warped copies stand in for more examples")
     if own["tune_last"] > 1:
         yield from _untried(VARIANCE, setup, "tune_last", 1, 0.11, "fewer layers can memorise less")
@@ -213,8 +224,9 @@ def _more_data(ladder: Ladder, setup: Setup) -> Iterator[Ranked]:
         return
     now, then = setup.curve.points[-1].dev_error, setup.curve.error_at(2 * count)
     if setup.curve.still_falling:
+        show = formatter(ladder.metric)
         text += (
-            f" The learning curve forecasts {percent(then.value)} ({span((then.low, then.high))}), from {percent(now)}."
+            f" The learning curve forecasts {show(then.value)} ({span((then.low, then.high), show)}), from {show(now)}."
         )
         yield (
             (now - then.value) / ladder.gaps[VARIANCE].value,
@@ -231,15 +243,18 @@ def _for_mismatch(ladder: Ladder, setup: Setup) -> Iterator[Ranked]:
     if lower in ladder.tables and upper in ladder.tables and (worst := _most_affected(ladder, lower, upper)):
         text += f" Most of the extra mistakes are on: {some(worst)}."
     yield 2.0, Advice(MISMATCH, "data_like_dev", text, value=count if setup.examples else None)
-    text = f"Look at {upper} beside the training data, and remove what differs: scale, framing, polarity or light."
+    causes = _USUAL_DIFFERENCES[setup.settings.get("input", IMAGE)]
+    text = f"Look at {upper} beside the training data, and remove what differs: {causes}."
     yield 1.5, Advice(MISMATCH, "data_like_dev", text)
-    if setup.settings.get("views") == 0 and "views" not in setup.automatic:
+    if setup.could_warp:
         yield from _untried(MISMATCH, setup, "views", 4, 0.1, "warped copies cover shifts in position and scale")
 
 
 def _most_affected(ladder: Ladder, lower: str, upper: str) -> list[str]:
     """The few classes that hold most of the extra mistakes, if a few do."""
     before, after = ladder.tables[lower], ladder.tables[upper]
+    if after.truth.dtype.kind == "f":
+        return []
     usual = dict(
         zip(
             before.names,
@@ -259,7 +274,9 @@ def _for_dev_overfit(ladder: Ladder, setup: Setup) -> Iterator[Ranked]:
         text = "Draw dev and test afresh from one pool that is like the data in use; now they are unlike each other."
         yield 3.0, Advice(DEV_OVERFIT, "redraw_dev", text)
     count = ladder.rates[DEV].count
-    wanted = count and rounded(max(4 * count, _enough(ladder.rates[DEV].value, ladder.gaps[DEV_OVERFIT].value / 2)))
+    wanted = count and rounded(
+        max(4 * count, _enough(ladder, ladder.rates[DEV].value, ladder.gaps[DEV_OVERFIT].value / 2))
+    )
     size = f" of about {wanted:,} examples" if wanted else ""
     text = f"Choose settings on a larger, fresh dev set{size}. Do not tune on test."
     yield 2.0, Advice(DEV_OVERFIT, "larger_dev", text, value=wanted and count and wanted - count)
@@ -278,18 +295,22 @@ def _for_inconclusive(ladder: Ladder, setup: Setup) -> Iterator[Ranked]:
         )
     elif counts:
         scarcest = min(ladder.rates.values(), key=lambda rate: rate.worth)
-        largest = max([0.01, *(max(gap.value, gap.high / 2) for gap in ladder.gaps.values())])
-        wanted = rounded(max(2 * min(counts), _enough(max(rate.value for rate in ladder.rates.values()), largest)))
-        text = f"Label more examples: about {wanted:,} in each set would show a gap of {percent(largest)}."
+        error = max(rate.value for rate in ladder.rates.values())
+        least = 0.05 * error or 1 if ladder.in_units else 0.01
+        largest = max([least, *(max(each.value, each.high / 2) for each in ladder.gaps.values())])
+        gap = formatter(ladder.metric)(largest)
+        wanted = rounded(max(2 * min(counts), _enough(ladder, error, largest)))
+        text = f"Label more examples: about {wanted:,} in each set would show a gap of {gap}."
         if scarcest.count and scarcest.worth < scarcest.count / 4:
             text = f"Label examples from more groups or rare classes: these {scarcest.count:,} say no more "
             text += f"than {scarcest.worth:,.0f} independent ones."
         yield 0.5, Advice(INCONCLUSIVE, "larger_dev", text, value=wanted - min(counts))
 
 
-def _enough(error: float, gap: float) -> int:
+def _enough(ladder: Ladder, error: float, gap: float) -> int:
     """How many examples in each of two sets tell errors of about this size, a gap apart, from each other."""
-    return math.ceil(2 * Z_95**2 * max(error * (1 - error), gap) / gap**2)
+    variance = (USUAL_VARIATION * error) ** 2 if ladder.in_units else max(error * (1 - error), gap)
+    return math.ceil(2 * Z_95**2 * variance / gap**2)
 
 
 def _for_on_target(ladder: Ladder, setup: Setup) -> Iterator[Ranked]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from transferkit.analysis import foreign, plots
-from transferkit.analysis.forecast import PowerLaws, log_odds
-from transferkit.analysis.intervals import Z_95, Interval, Rate, wilson
-from transferkit.analysis.objective import ERROR_NAMES, check_metric
-from transferkit.errors import TransferkitError, fraction
-from transferkit.results import Result, bar, grid, percent, span, wrap
+from transferkit.analysis.forecast import PowerLaws
+from transferkit.analysis.intervals import Z_95, Amount, Interval, Rate, rate_type
+from transferkit.analysis.objective import ERROR_NAMES, check_error, check_metric, given_rate
+from transferkit.errors import TransferkitError
+from transferkit.results import ABSOLUTE_ERROR, Result, bar, formatter, grid, span, wrap
 
 FEWEST_SIZES = 3
 LEAST_SHARE_MEASURED = 2 / 3
@@ -46,10 +46,12 @@ class Forecast:
     high: float
     guess: bool
     """Whether the size is more than 4 times the present data."""
+    metric: str = field(default="error", repr=False)
 
     def __str__(self) -> str:
+        show = formatter(self.metric)
         return (
-            f"{percent(self.value)} ({span((self.low, self.high))}) at {self.size:,} examples"
+            f"{show(self.value)} ({span((self.low, self.high), show)}) at {self.size:,} examples"
             + ", a guess" * self.guess
         )
 
@@ -63,13 +65,14 @@ class Need:
     low: int | None
     high: int | None
     guess: bool
+    metric: str = field(default="error", repr=False)
 
     @property
     def reachable(self) -> bool:
         return self.value is not None
 
     def __str__(self) -> str:
-        target = f"an error of {percent(self.target_error)}"
+        target = f"an error of {formatter(self.metric)(self.target_error)}"
         if self.value is None:
             return f"More data alone {'is unlikely to' if self.low else 'will not'} reach {target}."
         most = f"to {self.high:,}" if self.high else "or more; perhaps no number is enough"
@@ -102,7 +105,7 @@ class Curve(Result):
                 "Give one size, one dev error and, if any, one training error per fit."
             )
         self.metric = check_metric(metric)
-        self.target_error = None if target_error is None else fraction("target_error", target_error)
+        self.target_error = None if target_error is None else check_error("target_error", target_error, metric)
         self.sizes = [_count("sizes", size) for size in sizes]
         near = examples is not None and max(self.sizes) >= LEAST_SHARE_MEASURED * _count("examples", examples)
         self.examples = examples if examples and near else max(self.sizes)
@@ -128,17 +131,17 @@ class Curve(Result):
 
     def error_at(self, size: int) -> Forecast:
         size = _count("size", size)
-        value, low, high = np.quantile(self._laws.errors_at(size), [0.5, 0.025, 0.975]).tolist()
-        return Forecast(size, value, low, high, size > TRUSTED_MULTIPLE * self.examples)
+        value, low, high = np.quantile(self._errors_at(size), [0.5, 0.025, 0.975]).tolist()
+        return Forecast(size, value, low, high, size > TRUSTED_MULTIPLE * self.examples, self.metric)
 
     def examples_for(self, target_error: float) -> Need:
-        target, largest = fraction("target_error", target_error), self.examples
+        target, largest = check_error("target_error", target_error, self.metric), self.examples
         sizes = np.geomspace(min(self.sizes), LARGEST_MULTIPLE * largest, 200)
-        shares = np.array([(self._laws.errors_at(size) <= target).mean() for size in sizes])
+        shares = np.array([(self._errors_at(size) <= target).mean() for size in sizes])
         value, low, high = (
             rounded(sizes[shares >= share][0]) if shares.max() >= share else None for share in (0.5, 0.025, 0.975)
         )
-        return Need(target, value, low, high, value is None or value > TRUSTED_MULTIPLE * largest)
+        return Need(target, value, low, high, value is None or value > TRUSTED_MULTIPLE * largest, self.metric)
 
     @property
     def still_falling(self) -> bool:
@@ -173,7 +176,9 @@ class Curve(Result):
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "Curve":
         fits, need = values["fits"], values["needed"]
-        train, dev = ([_restored(fit[side]) for fit in fits if fit[side]] for side in ("train", "dev"))
+        train, dev = (
+            [_restored(fit[side], values["metric"]) for fit in fits if fit[side]] for side in ("train", "dev")
+        )
         sizes = [fit["size"] for fit in fits]
         return cls(
             sizes,
@@ -188,19 +193,19 @@ class Curve(Result):
         return plots.learning_curve(ax, self)
 
     def __repr__(self) -> str:
-        largest = max(point.dev_error for point in self.points)
+        largest, show = max(point.dev_error for point in self.points), formatter(self.metric)
         rows = [["examples", "train", f"dev {ERROR_NAMES[self.metric]}", "95% interval", "", ""]]
         for point in self.points:
-            interval = span(point.dev_interval) if point.dev_interval else ""
-            errors = percent(point.train_error), percent(point.dev_error)
+            interval = span(point.dev_interval, show) if point.dev_interval else ""
+            errors = show(point.train_error), show(point.dev_error)
             rows.append([f"{point.size:,}", *errors, interval, bar(point.dev_error, largest, 30), ""])
         for each in self.forecast:
-            interval = span((each.low, each.high))
+            interval = span((each.low, each.high), show)
             rows.append(
                 [
                     f"{each.size:,}",
                     "",
-                    percent(each.value),
+                    show(each.value),
                     interval,
                     bar(each.value, largest, 30).replace("█", "░"),
                     "forecast",
@@ -220,6 +225,15 @@ class Curve(Result):
     def _need(self) -> Need | None:
         return self.examples_for(self.target_error) if self.target_error is not None and self.forecast else None
 
+    def _errors_at(self, size: float) -> np.ndarray:
+        odds = self._laws.odds_at(size)
+        return odds if self.metric == ABSOLUTE_ERROR else odds / (1 + odds)
+
+    def _odds(self, errors: Any, least: float) -> np.ndarray:
+        if self.metric == ABSOLUTE_ERROR:
+            return np.maximum(errors, least * (max(point.dev_error for point in self.points) or 1) / 100)
+        return 1 / (1 / np.clip(errors, least, 1 - least) - 1)
+
     @cached_property
     def _laws(self) -> PowerLaws:
         if len(self.points) < FEWEST_SIZES:
@@ -230,9 +244,9 @@ class Curve(Result):
         # No mistakes at all means fewer than about one, which keeps the logarithm finite.
         least = min(max(0.5 / worth, 1e-4), 0.25)
         values = ([rate.value for rate in self._at(point.size, self._dev)] for point in self.points)
-        logs = [log_odds(np.clip(each, least, 1 - least)) for each in values]
-        errors = np.clip([point.dev_error for point in self.points], least, 1 - least)
-        sampling = 1 / (errors * (1 - errors) * worth)
+        logs = [np.log(self._odds(each, least)) for each in values]
+        odds = self._odds([point.dev_error for point in self.points], least)
+        sampling = (np.ones(len(odds)) if self.metric == ABSOLUTE_ERROR else (1 + odds) ** 2 / odds) / worth
         repeats, squares = np.array([(len(each), each.var() * len(each)) for each in logs]).T
         # Three repeats say little of a spread, so each size's own is drawn toward that of all the sizes.
         pooled = (squares.sum() + USUAL_SPREAD**2) / (repeats.sum() - len(logs) + 1)
@@ -240,8 +254,8 @@ class Curve(Result):
         sizes = np.array([point.size for point in self.points], float)
         # More data does not lower the training error, and dev error stays above that. If it fell, training was short.
         trained = [point.train_error or 0 for point in self.points]
-        lowest = trained[-1] if trained[-1] >= trained[0] else 0
-        return PowerLaws.fit(sizes, errors, spreads / repeats, float(sampling[-1]), lowest)
+        lowest = float(self._odds(trained[-1], 1e-12)) if trained[-1] >= trained[0] else 0
+        return PowerLaws.fit(sizes, odds, spreads / repeats, float(sampling[-1]), lowest)
 
     def _at(self, size: int, rates: Sequence[Rate]) -> list[Rate]:
         return [rate for own, rate in zip(self.sizes, rates, strict=True) if own == size]
@@ -250,8 +264,8 @@ class Curve(Result):
         if isinstance(error, Rate):
             return error
         if isinstance(error, tuple | list):
-            return foreign.grade_pair(error, role).error(self.metric)
-        return Rate(fraction(role, error), count or math.inf, count)
+            return foreign.grade_pair(error, role, None, self.metric).error(self.metric)
+        return given_rate(role, error, self.metric, count)
 
 
 def rounded(count: float) -> int:
@@ -264,9 +278,10 @@ def _pooled(rates: Sequence[Rate]) -> tuple[float, Interval | None]:
     """The repeats share their dev set, so its noise does not shrink; that between their training sets does."""
     values = np.array([rate.value for rate in rates])
     mean = float(values.mean())
-    low, high = wilson(mean, float(np.mean([rate.worth for rate in rates])))
+    low, high = type(rates[0])(mean, float(np.mean([rate.worth for rate in rates]))).interval
+    most = math.inf if isinstance(rates[0], Amount) else 1
     between = Z_95 * values.std(ddof=1) / math.sqrt(len(values)) if len(values) > 1 else 0
-    interval = max(mean - math.hypot(mean - low, between), 0), min(mean + math.hypot(high - mean, between), 1)
+    interval = max(mean - math.hypot(mean - low, between), 0), min(mean + math.hypot(high - mean, between), most)
     return mean, interval if interval[0] < interval[1] else None
 
 
@@ -280,5 +295,5 @@ def _stored(rate: Rate) -> dict[str, Any]:
     return {"error": rate.value, "count": rate.count, "effective_count": rate.worth if rate.count else None}
 
 
-def _restored(values: Mapping[str, Any]) -> Rate:
-    return Rate(values["error"], values["effective_count"] or math.inf, values["count"])
+def _restored(values: Mapping[str, Any], metric: str) -> Rate:
+    return rate_type(metric)(values["error"], values["effective_count"] or math.inf, values["count"])

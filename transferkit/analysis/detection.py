@@ -8,7 +8,7 @@ import numpy as np
 
 from transferkit.analysis import foreign, plots
 from transferkit.analysis.cuts import Cuts, Shares
-from transferkit.analysis.graded import Graded
+from transferkit.analysis.graded import Graded, find_label
 from transferkit.analysis.intervals import Interval
 from transferkit.errors import TransferkitError, fraction
 from transferkit.results import Result, grid, percent, span
@@ -46,6 +46,9 @@ class PrecisionRecall(Result):
             if isinstance(labels, Graded)
             else foreign.grade_detector(labels, scores, positive_class, groups, classes)
         )
+        if graded.truth.ndim == 2:
+            graded = graded.one_label(find_label(positive_class, graded.classes))
+            positive_class = graded.classes[1]
         position = graded.positive(positive_class)
         self.positive_class, positives = graded.classes[position], graded.truth == position
         if positives.all() or not positives.any():

@@ -9,18 +9,18 @@ from typing import Any
 from transferkit.analysis import foreign, plots, wording
 from transferkit.analysis.advice import Advice, Setup, advise
 from transferkit.analysis.graded import Graded
-from transferkit.analysis.intervals import Interval, Rate
+from transferkit.analysis.intervals import Interval, Rate, rate_type
 from transferkit.analysis.ladder import BASELINE, BIAS, ON_TARGET, Ladder
 from transferkit.analysis.likeness import compare_predictions
-from transferkit.analysis.objective import check_metric
-from transferkit.errors import TransferkitError, fraction, some
+from transferkit.analysis.objective import check_error, check_metric, given_rate
+from transferkit.errors import TransferkitError, some
 from transferkit.results import Result
 from transferkit.split_names import DEV, TEST, TRAIN, TRAIN_DEV
 
 
 @dataclass(frozen=True, repr=False)
 class Diagnosis(Result):
-    """What holds a model back. All rates are fractions."""
+    """What holds a model back. Errors are fractions, except that a number's is in its own units."""
 
     verdict: str
     """avoidable_bias, variance, data_mismatch, dev_overfit, on_target or inconclusive."""
@@ -97,7 +97,9 @@ def _with_rival(ladder: Ladder, setup: Setup) -> Ladder:
     best = min(setup.gains, key=lambda each: each.error)
     sources = {**ladder.sources, BASELINE: f"none given; what another {best.setting} reached"}
     rivalled = replace(
-        ladder, rates={BASELINE: Rate(best.error, best.count, best.count), **ladder.rates}, sources=sources
+        ladder,
+        rates={BASELINE: rate_type(ladder.metric)(best.error, best.count, best.count), **ladder.rates},
+        sources=sources,
     )
     return rivalled if BIAS in rivalled.findings else ladder
 
@@ -121,6 +123,7 @@ def diagnose(
     whose columns `classes` names. `counts` gives the sizes behind rates, which are otherwise exact. Or give one
     `table`, or its file, with the columns split, label and predicted, and optionally group and weight.
     """
+    metric = foreign.metric_of(table, check_metric(metric))
     named = {TRAIN: train, TRAIN_DEV: train_dev, DEV: dev, TEST: test}
     given: dict[str, Any] = {name: value for name, value in named.items() if value is not None}
     if table is not None and given:
@@ -131,20 +134,20 @@ def diagnose(
     else:
         from_training = False
     if baseline_error is not None:
-        given[BASELINE] = fraction("baseline_error", baseline_error)
+        given[BASELINE] = check_error("baseline_error", baseline_error, metric)
     if len(given) < 2:
         raise TransferkitError("A diagnosis needs at least two of baseline_error, train, train_dev, dev and test.")
     sizes, classes = _sizes(counts, given, from_training), foreign.pooled_classes(given) if classes is None else classes
     rungs: dict[str, Rate | Graded] = {}
     for name, value in given.items():
         if isinstance(value, Real | str) or getattr(value, "ndim", None) == 0:
-            rungs[name] = Rate(fraction(name, value), sizes.get(name, math.inf), sizes.get(name))
+            rungs[name] = given_rate(name, value, metric, sizes.get(name))
         else:
-            rungs[name] = foreign.grade_pair(value, name, classes)
+            rungs[name] = foreign.grade_pair(value, name, classes, metric)
     if metric == "weighted_error" and table is None and any(isinstance(rung, Graded) for rung in rungs.values()):
         raise TransferkitError('metric="weighted_error" needs weights. Give a table with a weight column.')
-    ladder = Ladder.of(rungs, check_metric(metric))
-    comparable = DEV in ladder.tables and TEST in ladder.tables
+    ladder = Ladder.of(rungs, metric)
+    comparable = all(name in ladder.tables and ladder.tables[name].truth.dtype.kind != "f" for name in (DEV, TEST))
     likeness = compare_predictions(ladder.tables[DEV], ladder.tables[TEST]) if comparable else None
     sources = {DEV: "held out of training"} if from_training else {}
     return Diagnosis.of(replace(ladder, likeness=likeness, sources=sources, dev_is_drawn_from_training=from_training))

@@ -5,7 +5,7 @@ the exponent is pulled toward -0.5, since a free fit overshoots the floor. Here 
 weighed by how well it fits, so that the interval covers the shapes that the points cannot tell apart.
 
 The law is fitted to the odds of a mistake. They equal the error where it is small, and unlike it they do not level off
-toward the smallest sizes, where most answers are wrong.
+toward the smallest sizes, where most answers are wrong. A number's error has no such limit, and is fitted as it is.
 """
 
 from dataclasses import dataclass
@@ -22,10 +22,6 @@ DRIFT_PER_DOUBLING = 0.06
 DRAWS = 2_000
 
 
-def log_odds(errors: np.ndarray) -> np.ndarray:
-    return np.log(errors / (1 - errors))
-
-
 @dataclass(frozen=True)
 class PowerLaws:
     """Plausible curves: odds = level * (floor + (1 - floor) * (size / largest) ** exponent)."""
@@ -38,17 +34,16 @@ class PowerLaws:
 
     @classmethod
     def fit(
-        cls, sizes: np.ndarray, errors: np.ndarray, variances: np.ndarray, shared_variance: float, lowest: float
+        cls, sizes: np.ndarray, odds: np.ndarray, variances: np.ndarray, shared_variance: float, lowest: float
     ) -> "PowerLaws":
         """Sizes ascend. Variances are of the log odds: each size's own, and that of the one dev set under them all.
 
-        `lowest` is an error that no amount of data gets under.
+        `lowest` is the odds that no amount of data gets under.
         """
-        ratios, lowest = sizes / sizes[-1], min(lowest, errors[-1])
-        least_floor = lowest / (1 - lowest) / np.exp(log_odds(errors[-1]))
+        ratios, least_floor = sizes / sizes[-1], min(lowest / odds[-1], 1)
         floors = least_floor + (1 - least_floor) * FLOOR_SHARES
         exponent, floor, misfit = (each.reshape(-1, 1) for each in np.meshgrid(EXPONENTS, floors, MISFITS))
-        residuals = log_odds(errors) - np.log(floor + (1 - floor) * ratios**exponent)
+        residuals = np.log(odds) - np.log(floor + (1 - floor) * ratios**exponent)
         # The smallest sizes follow a power law least, and say least about larger ones.
         weights = 1 / (variances + misfit**2 * (1 - np.log2(ratios)))
         total = weights.sum(1)
@@ -61,11 +56,10 @@ class PowerLaws:
         drawn = np.tile(generator.choice(len(chances), DRAWS, p=chances / chances.sum()), 2)
         noise, drifts = (np.concatenate([each, -each]) for each in generator.normal(size=(2, DRAWS)))
         # New examples add to the present ones, so the shape is carried on from the error that those gave.
-        levels = np.exp(log_odds(errors[-1]) + noise * np.sqrt(1 / total[drawn] + shared_variance))
+        levels = np.exp(np.log(odds[-1]) + noise * np.sqrt(1 / total[drawn] + shared_variance))
         return cls(float(sizes[-1]), levels, floor[drawn, 0], exponent[drawn, 0], drifts * DRIFT_PER_DOUBLING)
 
-    def errors_at(self, size: float) -> np.ndarray:
+    def odds_at(self, size: float) -> np.ndarray:
         ratio = size / self.largest
         straying = np.exp(self.drifts * np.clip(np.log2(ratio), 0, 4))
-        odds = self.levels * (self.floors + (1 - self.floors) * ratio**self.exponents) * straying
-        return odds / (1 + odds)
+        return self.levels * (self.floors + (1 - self.floors) * ratio**self.exponents) * straying

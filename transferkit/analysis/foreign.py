@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 
 from transferkit.analysis.graded import Graded
+from transferkit.decision import Decision, LabelsDecision, NumberDecision
 from transferkit.errors import TransferkitError, some
 from transferkit.predictions import Predictions
+from transferkit.results import ABSOLUTE_ERROR
 from transferkit.split_names import FROZEN, SPLIT_NAMES, TRAIN_DEV
 from transferkit.tables import as_weights, column_key, read_table
-from transferkit.targets import class_name, in_natural_order
+from transferkit.targets import Labels, Number, class_name, in_natural_order
 
 PREDICTED_COLUMNS = ("predicted", "prediction", "predicted_label", "pred", "y_pred")
 LABEL_COLUMNS = ("label", "true_label", "actual", "target", "y_true")
@@ -24,7 +26,11 @@ _TABLE_SPLITS = {**SPLIT_NAMES, "cross_validation": TRAIN_DEV, "held_out": TRAIN
 
 def grade(labels: Any, predicted: Any, groups: Any = None, classes: Sequence[Any] | None = None) -> Graded:
     """`predicted` holds labels, a row of scores per example, the second of two classes' scores, or `tk.Predictions`."""
+    if isinstance(getattr(predicted, "decision", None), LabelsDecision):
+        return _grade_sets(labels, predicted, groups, classes)
     raw = _array(labels)
+    if raw.ndim == 2 and raw.shape[1] > 1 and raw.dtype.kind in "biuf" and np.isin(raw, (0, 1)).all():
+        return _grade_sets(raw, predicted, groups, classes)
     names, units = _names(raw, "labels"), None if groups is None else _units(_array(groups))
     if isinstance(predicted, Predictions):
         predicted, classes, decision = predicted.scores, predicted.classes, predicted.decision
@@ -64,14 +70,53 @@ def grade_detector(labels: Any, scores: Any, positive_class: Any, groups: Any, c
     return grade([name if name == positive else rest for name in names], columns, groups, (rest, positive))
 
 
-def grade_pair(pair: Any, role: str, classes: Sequence[Any] | None = None) -> Graded:
+def grade_pair(pair: Any, role: str, classes: Sequence[Any] | None = None, metric: str = "error") -> Graded:
     if isinstance(pair, Graded):
         return pair
     if not (isinstance(pair, tuple | list) and len(pair) in (2, 3) and all(hasattr(each, "__len__") for each in pair)):
         raise TransferkitError(
             f"{role} is a {type(pair).__name__}. Give a rate, (labels, predicted) or (labels, predicted, groups)."
         )
-    return grade(pair[0], pair[1], pair[2] if len(pair) == 3 else None, classes)
+    groups = pair[2] if len(pair) == 3 else None
+    return (
+        grade_numbers(pair[0], pair[1], groups)
+        if metric == ABSOLUTE_ERROR
+        else grade(pair[0], pair[1], groups, classes)
+    )
+
+
+def grade_numbers(labels: Any, predicted: Any, groups: Any) -> Graded:
+    sides = labels, predicted.scores if isinstance(predicted, Predictions) else predicted
+    try:
+        truth, values = (_as_meant(_array(side), []).astype(float).ravel() for side in sides)
+    except (ValueError, TypeError):
+        truth = values = np.full(1, np.nan)
+    if len(truth) != len(values) or not len(truth) or not np.isfinite(truth + values).all():
+        raise TransferkitError("A mean absolute error needs one finite number and one prediction per example.")
+    units = np.arange(len(truth)) if groups is None else _units(_array(groups))
+    return Graded.against(Number(), values[:, None], truth.tolist(), units)
+
+
+def _grade_sets(labels: Any, predicted: Any, groups: Any, classes: Sequence[Any] | None) -> Graded:
+    """Any number of labels each: as rows of flags, or beside `tk.Predictions` as lists of names."""
+    decision: Decision = LabelsDecision()
+    if isinstance(predicted, Predictions):
+        predicted, classes, decision = predicted.scores, predicted.classes, predicted.decision
+    scores = _array(predicted).astype(float)
+    names = tuple(map(str, range(scores.shape[-1]) if classes is None else classes))
+    sets = [
+        [names[at] for at in np.flatnonzero(row)] if len(row) == len(names) and not isinstance(row[0], str) else row
+        for row in labels
+    ]
+    if scores.shape != (len(sets), len(names)) or not ((scores >= 0) & (scores <= 1)).all():
+        raise TransferkitError("For several labels, give each example a flag or a probability for every label.")
+    units = np.arange(len(sets)) if groups is None else _units(_array(groups))
+    return Graded.against(Labels(names), scores, sets, units).decided(decision)
+
+
+def metric_of(table: Any, metric: str) -> str:
+    """A run's own predictions of a number need not be told their metric."""
+    return ABSOLUTE_ERROR if isinstance(getattr(table, "decision", None), NumberDecision) else metric
 
 
 def grade_table(table: Any, metric: str) -> dict[str, Graded]:
@@ -95,7 +140,10 @@ def grade_table(table: Any, metric: str) -> dict[str, Graded]:
     if strange := sorted(set(written) - _TABLE_SPLITS.keys()):
         raise TransferkitError(f"The table has the split {some(strange)}. Use train, train_dev, dev or test.")
     groups = next((_array(columns[name]) for name in ("unit", "group") if name in columns), None)
-    whole = grade(find(*LABEL_COLUMNS), scored or find(*PREDICTED_COLUMNS), groups)
+    labels = scored.metadata["label"] if scored and "label" in scored.metadata else find(*LABEL_COLUMNS)
+    whole = grade_pair(
+        (labels, scored or find(*PREDICTED_COLUMNS), *[groups] * (groups is not None)), "table", None, metric
+    )
     if metric == "weighted_error":
         whole = replace(whole, weights=as_weights(find("weight"), "weight"))
     splits = np.array([_TABLE_SPLITS[name] for name in written])
@@ -105,6 +153,7 @@ def grade_table(table: Any, metric: str) -> dict[str, Graded]:
 def pooled_classes(pairs: Mapping[str, Any]) -> list[Any] | None:
     """The classes behind columns of scores, from all the splits' labels, since one split may lack some."""
     scored = [pair for pair in pairs.values() if isinstance(pair, tuple | list) and len(pair) > 1]
+    scored = [pair for pair in scored if isinstance(pair[1], Predictions) or _array(pair[0]).shape[1:] in ((), (1,))]
     shapes = [_array(pair[1]).shape for pair in scored if not isinstance(pair[1], Predictions)]
     if widths := [shape[1] for shape in shapes if len(shape) == 2]:
         return list(_columns(np.concatenate([_array(pair[0]) for pair in scored]), max(widths[0], 2), None))

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from transferkit.analysis.intervals import Rate
-from transferkit.analysis.objective import contributions
-from transferkit.decision import LIKELIEST, Decision
+from transferkit.analysis.intervals import Rate, rate_type
+from transferkit.analysis.objective import contributions, metric_for
+from transferkit.decision import LIKELIEST, Decision, LabelsDecision, decision_for
 from transferkit.errors import TransferkitError, some
-from transferkit.targets import class_name
+from transferkit.targets import Classes, Target, class_name
 
 UNKNOWN = 2**16
 """A class number that no model has."""
@@ -31,6 +31,27 @@ class Graded:
     rows: np.ndarray | None = None
     """Which examples these are, where two tables may hold the same ones."""
     decision: Decision = LIKELIEST
+    target: Target | None = None
+    """Of several labels, `truth` and `chosen` have a column for each; of a number, they are the numbers."""
+
+    @classmethod
+    def against(
+        cls,
+        target: Target,
+        scores: np.ndarray,
+        labels: Sequence[Any],
+        units: np.ndarray,
+        weights: np.ndarray | None = None,
+        rows: np.ndarray | None = None,
+    ) -> "Graded":
+        """The scores of any kind of target. Examples with no label or no score are left out."""
+        has = np.array([label is not None for label in labels], bool) & ~np.isnan(scores[:, 0])
+        scores, labels, units = scores[has], [labels[at] for at in np.flatnonzero(has).tolist()], units[has]
+        weights, rows = (each if each is None else each[has] for each in (weights, rows))
+        if isinstance(target, Classes):
+            return replace(cls.of(scores, target.names, labels, units, weights, rows), target=target)
+        truth, decision = target.encode(labels), decision_for(target)
+        return cls(target.names, (), truth, decision.choose(scores), units, scores, weights, rows, decision, target)
 
     @classmethod
     def of(
@@ -50,9 +71,12 @@ class Graded:
         return cls(tuple(classes), unknown, truth, scores.argmax(1), units, scores, weights, rows)
 
     @classmethod
-    def unanswered(cls, labels: np.ndarray, units: np.ndarray, weights: np.ndarray | None = None) -> "Graded":
-        """Class numbers that await a model's choices. -1 stands for a class that the model lacks."""
-        return cls((), (), np.where(labels < 0, UNKNOWN, labels), labels, units, weights=weights)
+    def unanswered(
+        cls, labels: np.ndarray, units: np.ndarray, weights: np.ndarray | None = None, target: Target | None = None
+    ) -> "Graded":
+        """A truth that awaits a model's choices. Among class numbers, -1 stands for a class that the model lacks."""
+        truth = labels if labels.dtype.kind == "f" else np.where(labels < 0, UNKNOWN, labels)
+        return cls((), (), truth, labels, units, weights=weights, target=target)
 
     def __len__(self) -> int:
         return len(self.truth)
@@ -63,7 +87,7 @@ class Graded:
 
     @property
     def wrong(self) -> np.ndarray:
-        return self.truth != self.chosen
+        return np.asarray((self.truth != self.chosen).reshape(len(self), -1).any(1))
 
     @property
     def probabilities(self) -> np.ndarray:
@@ -72,7 +96,9 @@ class Graded:
         return self.scores
 
     def answered(self, logits: Any) -> "Graded":
-        return replace(self, chosen=np.asarray(logits.argmax(1)))
+        if self.target is None or isinstance(self.target, Classes):
+            return replace(self, chosen=np.asarray(logits).argmax(1))
+        return replace(self, chosen=decision_for(self.target).choose(self.target.scores(np.asarray(logits))))
 
     def decided(self, decision: Decision) -> "Graded":
         return replace(self, chosen=decision.choose(self.probabilities), decision=decision)
@@ -82,11 +108,20 @@ class Graded:
         return replace(self, **arrays)
 
     def losses(self, metric: str) -> tuple[np.ndarray, np.ndarray | None]:
-        return contributions(metric, self.truth, self.chosen, self.weights)
+        return contributions(metric_for(self.target, metric), self.truth, self.chosen, self.weights)
 
     def error(self, metric: str = "error") -> Rate:
         losses, weights = self.losses(metric)
-        return Rate.of(losses, self.units, weights)
+        return rate_type(metric_for(self.target, metric)).of(losses, self.units, weights)
+
+    def one_label(self, position: int) -> "Graded":
+        """One of several labels, as two classes: without it and with it."""
+        assert isinstance(self.decision, LabelsDecision)
+        name, scores, thresholds = self.classes[position], self.probabilities[:, position], self.decision.thresholds
+        truth, chosen = (each[:, position].astype(int) for each in (self.truth, self.chosen))
+        decision = Decision(1, thresholds[position]) if thresholds else LIKELIEST
+        both = np.stack([1 - scores, scores], 1)
+        return Graded((f"not {name}", name), (), truth, chosen, self.units, both, self.weights, self.rows, decision)
 
     def positive(self, name: object = None) -> int:
         """The position of the class to detect. Of two, it is by default the rarer."""
@@ -96,6 +131,10 @@ class Graded:
 def find_positive(name: object, classes: Sequence[str], counts: np.ndarray) -> int:
     if name is None and len(classes) == 2:
         return int(counts[1] <= counts[0])
+    return find_label(name, classes)
+
+
+def find_label(name: object, classes: Sequence[str]) -> int:
     if (wanted := class_name(name)) is None or wanted not in classes:
         given = "No class is named" if name is None else f"There is no class {name!r}"
         raise TransferkitError(f"{given} to detect. Set positive_class to one of: {some(classes, 12)}.")

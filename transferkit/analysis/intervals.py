@@ -5,8 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from transferkit.results import ABSOLUTE_ERROR
+
 Z_95 = 1.959964
 Z_ONE_SIDED_90, Z_ONE_SIDED_95 = 1.281552, 1.644854
+# The deviation of an absolute error over its mean, if errors are normal.
+USUAL_VARIATION = 0.76
 
 Interval = tuple[float, float]
 
@@ -34,13 +38,35 @@ class Rate:
 
     @property
     def interval(self) -> Interval:
-        return wilson(self.value, self.worth)
+        return (self.value, self.value) if math.isinf(self.worth) else wilson(self.value, self.worth)
 
     def minus(self, other: "Rate") -> Estimate:
         """For rates on different examples, by Newcombe's method."""
         (low, high), (other_low, other_high), gap = self.interval, other.interval, self.value - other.value
         below = math.hypot(self.value - low, other_high - other.value)
         return Estimate(gap, gap - below, gap + math.hypot(high - self.value, other.value - other_low))
+
+
+class Amount(Rate):
+    """A mean of sizes, which has no upper limit. Its `worth` is the square of the mean over its standard error."""
+
+    @classmethod
+    def of(cls, losses: np.ndarray, units: np.ndarray, weights: np.ndarray | None = None) -> "Amount":
+        mean, spread, unit_count = float(losses.mean()), standard_error(losses, units), len(np.unique(units))
+        if not 0 < spread < math.inf:
+            return cls(mean, unit_count / USUAL_VARIATION**2, len(losses))
+        # A few groups may agree by luck, and never say more than as many independent examples would.
+        spread = max(spread * _widening(unit_count), standard_error(losses, np.arange(len(losses))))
+        return cls(mean, (mean / spread) ** 2, len(losses))
+
+    @property
+    def interval(self) -> Interval:
+        factor = math.exp(min(Z_95 / math.sqrt(self.worth), 5))
+        return self.value / factor, self.value * factor
+
+
+def rate_type(metric: str) -> type[Rate]:
+    return Amount if metric == ABSOLUTE_ERROR else Rate
 
 
 def wilson(rate: float, count: float) -> Interval:
@@ -54,9 +80,15 @@ def wilson_bounds(rates: np.ndarray, counts: np.ndarray, deviations: float) -> t
     return np.clip((centre - margin) / (1 + prior), 0, rates), np.clip((centre + margin) / (1 + prior), rates, 1)
 
 
-def paired_gap(differences: np.ndarray, units: np.ndarray, weights: np.ndarray | None = None) -> Estimate:
+def paired_gap(
+    differences: np.ndarray, units: np.ndarray, weights: np.ndarray | None = None, in_units: bool = False
+) -> Estimate:
     """The mean of differences in loss on the same examples, which cancels how hard those examples happen to be."""
     gap = float(differences.mean())
+    if in_units:
+        count = len(np.unique(units))
+        margin = Z_95 * standard_error(differences, units) * _widening(count) if count > 1 else 10 * abs(gap)
+        return Estimate(gap, gap - margin, gap + margin)
     low, high = Rate.of(differences, units, weights).interval
     # Where no example does better, the gap is a plain proportion. Else the two kinds of difference partly cancel.
     if (differences < 0).any():
@@ -80,10 +112,13 @@ def effective_count(losses: np.ndarray, units: np.ndarray, weights: np.ndarray |
         return unit_count
     if not (1e-12 < spread < math.inf and 0 < rate < 1):
         return _evened(np.bincount(positions, shares))
-    # Student's t, to first order: the spread among a few units is itself uncertain.
-    widening = 1 + (Z_95**2 + 1) / (4 * (unit_count - 1))
     fewest = unit_count if weights is None else 1
-    return float(np.clip(rate * (1 - rate) / (spread * widening) ** 2, fewest, _evened(shares)))
+    return float(np.clip(rate * (1 - rate) / (spread * _widening(unit_count)) ** 2, fewest, _evened(shares)))
+
+
+def _widening(unit_count: int) -> float:
+    """Student's t, to first order: the spread among a few units is itself uncertain."""
+    return 1 + (Z_95**2 + 1) / (4 * (unit_count - 1))
 
 
 def _evened(weights: np.ndarray) -> float:

@@ -11,6 +11,7 @@ import numpy as np
 from transferkit.analysis.graded import Graded
 from transferkit.analysis.intervals import Z_95, Estimate, Rate, paired_gap
 from transferkit.analysis.likeness import Likeness
+from transferkit.results import ABSOLUTE_ERROR
 from transferkit.split_names import DEV, TEST, TRAIN, TRAIN_DEV
 
 BASELINE = "baseline"
@@ -41,6 +42,11 @@ class Ladder:
         known = {name: rung for name in (BASELINE, TRAIN, TRAIN_DEV, DEV, TEST) if (rung := rungs.get(name))}
         rates = {name: rung.error(metric) if isinstance(rung, Graded) else rung for name, rung in known.items()}
         return cls(rates, metric, {name: rung for name, rung in known.items() if isinstance(rung, Graded)})
+
+    @property
+    def in_units(self) -> bool:
+        """Whether the errors are those of a number, and so no shares."""
+        return self.metric == ABSOLUTE_ERROR
 
     @property
     def held_out(self) -> list[str]:
@@ -76,7 +82,7 @@ class Ladder:
             name
             for name, gap in self.gaps.items()
             if (gap.low > 1e-12 or (name == MISMATCH and self.frozen_shows_mismatch))
-            and gap.value * (self.rates[self.steps[name][1]].count or math.inf) > 0.99
+            and (self.in_units or gap.value * (self.rates[self.steps[name][1]].count or math.inf) > 0.99)
         ]
         return sorted(clear, key=lambda name: -round(self.gaps[name].value, 12))
 
@@ -97,7 +103,8 @@ class Ladder:
         baseline = self.rates[BASELINE]
         if any(rate.minus(baseline).low > 1e-12 for rate in judges):
             return False
-        return judges[-1].value <= baseline.value or judges[-1].minus(baseline).high <= max(NEAR, baseline.value / 2)
+        near = max(0 if self.in_units else NEAR, baseline.value / 2)
+        return judges[-1].value <= baseline.value or judges[-1].minus(baseline).high <= near
 
     @property
     def verdict(self) -> str:
@@ -108,6 +115,8 @@ class Ladder:
         """The least difference between two models that dev tells from noise, even if they share no mistakes."""
         if DEV not in self.rates or math.isinf(count := self.rates[DEV].worth):
             return None
+        if self.in_units:
+            return Z_95 * self.rates[DEV].value * math.sqrt(2 / count)
         rate = (self.rates[DEV].value * count + 2) / (count + 4)
         return min(Z_95 * math.sqrt(2 * rate * (1 - rate) / count), 1)
 
@@ -133,7 +142,7 @@ class Ladder:
             return None
         first, second = first.part(in_first), second.part(in_second)
         (before, weights), (after, _) = first.losses(self.metric), second.losses(self.metric)
-        gap = paired_gap(after - before, first.units, weights)
+        gap = paired_gap(after - before, first.units, weights, self.in_units)
         # Where one rung has more examples than they share, the interval covers its estimate too.
         value = self.rates[upper].value - self.rates[lower].value
         shift = value - gap.value

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -11,24 +11,47 @@ from transferkit.analysis.cuts import Cuts
 from transferkit.analysis.graded import Graded
 from transferkit.analysis.intervals import Interval, Rate, wilson
 from transferkit.errors import TransferkitError, counted, fraction, some
-from transferkit.results import Result, grid, percent, span, spoken
+from transferkit.results import Result, formatter, grid, percent, span, spoken
 from transferkit.targets import class_name
 
 MOST_CLASSES_SHOWN = 30
 
 
 @dataclass(frozen=True, repr=False)
-class Metrics(Result):
-    """All rates are fractions. `intervals` holds 95% intervals, by the rates' names."""
+class Scores(Result):
+    """`intervals` holds 95% intervals, by the scores' names."""
 
     count: int
+    intervals: dict[str, Interval]
+    headline: ClassVar[str] = "accuracy"
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**asdict(self), "intervals": {name: list(pair) for name, pair in self.intervals.items()}}
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> Self:
+        return cls(**{**values, "intervals": {name: tuple(pair) for name, pair in values["intervals"].items()}})
+
+    def __getitem__(self, name: str) -> Any:
+        return self.to_dict()[name]
+
+    def with_interval(self, name: str | None = None) -> str:
+        """Nothing for a score that there is not."""
+        if (value := getattr(self, name := name or self.headline, None)) is None:
+            return ""
+        return f"{formatter(name)(value)} (95% interval {span(self.intervals[name], formatter(name))})"
+
+
+@dataclass(frozen=True, repr=False)
+class Metrics(Scores):
+    """Of one class per example. All rates are fractions."""
+
     accuracy: float
     error: float
     macro_f1: float
     balanced_accuracy: float
     log_loss: float | None
     calibration_error: float
-    intervals: dict[str, Interval]
     per_class: dict[str, dict[str, Any]]
     commonest_class: dict[str, Any]
     """Its name, and the accuracy, balanced accuracy and macro F1 of always guessing it."""
@@ -39,28 +62,13 @@ class Metrics(Result):
     """For a run that abstains, the share that it answers. The other scores count its guesses on the rest too."""
     answered_error: float | None = None
 
-    def to_dict(self) -> dict[str, Any]:
-        return {**asdict(self), "intervals": {name: list(pair) for name, pair in self.intervals.items()}}
-
-    @classmethod
-    def from_dict(cls, values: dict[str, Any]) -> "Metrics":
-        return cls(**{**values, "intervals": {name: tuple(pair) for name, pair in values["intervals"].items()}})
-
-    def __getitem__(self, name: str) -> Any:
-        return self.to_dict()[name]
-
-    def with_interval(self, name: str = "accuracy") -> str:
-        return f"{percent(getattr(self, name))} (95% interval {span(self.intervals[name])})"
-
     def __repr__(self) -> str:
         guess = self.commonest_class
         facts = [
             ["Accuracy", f"{self.with_interval()} on {counted(self.count, 'example')}"],
             ["Balanced accuracy", self.with_interval("balanced_accuracy")],
             ["Macro F1", self.with_interval("macro_f1")],
-            ["Weighted error", "" if self.weighted_error is None else self.with_interval("weighted_error")],
-            ["Answered", "" if self.answered is None else self.with_interval("answered")],
-            ["Error when answered", "" if self.answered_error is None else self.with_interval("answered_error")],
+            *conditional_facts(self),
             ["Log loss", "" if self.log_loss is None else f"{self.log_loss:.3f}"],
             ["Calibration error", percent(self.calibration_error)],
             [
@@ -69,17 +77,40 @@ class Metrics(Result):
                 f"macro F1 {percent(guess['macro_f1'])}",
             ],
         ]
-        lines, shown = [*grid([fact for fact in facts if fact[1]], "<<", ""), ""], list(self.per_class)
-        if len(shown) > MOST_CLASSES_SHOWN:
-            shown = sorted(shown, key=lambda name: self.per_class[name]["f1"])[:MOST_CLASSES_SHOWN]
-            lines.append(f"The {MOST_CLASSES_SHOWN} classes with the lowest F1, of {len(self.per_class):,}:")
-        keys = [key for key in ("precision", "recall", "precision_in_use") if key in self.per_class[shown[0]]]
-        rows = [["class", *(cell for key in keys for cell in (spoken(key), "95% interval")), "F1", "count"]]
-        for name in shown:
-            own = self.per_class[name]
-            rates = [cell for key in keys for cell in (percent(own[key]), span(own[f"{key}_interval"]))]
-            rows.append([name, *rates, percent(own["f1"]), f"{own['count']:,}"])
-        return "\n".join(lines + grid(rows, "<" + ">" * (len(rows[0]) - 1), ""))
+        return "\n".join([*grid([fact for fact in facts if fact[1]], "<<", ""), "", *class_table(self.per_class)])
+
+
+def conditional_facts(scores: Scores) -> list[list[str]]:
+    titles = {"weighted_error": "Weighted error", "answered": "Answered", "answered_error": "Error when answered"}
+    return [[title, scores.with_interval(name)] for name, title in titles.items()]
+
+
+def conditional_rates(graded: Graded) -> dict[str, Rate]:
+    """Those that there are only with weights, or with a run that abstains."""
+    rates = {} if graded.weights is None else {"weighted_error": graded.error("weighted_error")}
+    if graded.decision.least_confidence is not None:
+        answered = ~graded.decision.abstains(graded.probabilities)
+        rates["answered"] = Rate.of(answered, graded.units)
+        rates |= {"answered_error": graded.part(answered).error()} if answered.any() else {}
+    return rates
+
+
+def class_table(per_class: Mapping[str, Any], heading: str = "class") -> list[str]:
+    lines, shown = [], list(per_class)
+    if len(shown) > MOST_CLASSES_SHOWN:
+        shown = sorted(shown, key=lambda name: per_class[name]["f1"])[:MOST_CLASSES_SHOWN]
+        lines.append(f"The {MOST_CLASSES_SHOWN} with the lowest F1, of {len(per_class):,}:")
+    keys = [key for key in ("precision", "recall", "precision_in_use") if any(key in per_class[each] for each in shown)]
+    rows = [[heading, *(cell for key in keys for cell in (spoken(key), "95% interval")), "F1", "count"]]
+    for name in shown:
+        own = per_class[name]
+        rates = [
+            cell
+            for key in keys
+            for cell in ((percent(own[key]), span(own[f"{key}_interval"])) if key in own else ("", ""))
+        ]
+        rows.append([name, *rates, percent(own["f1"]), f"{own['count']:,}"])
+    return lines + grid(rows, "<" + ">" * (len(rows[0]) - 1), "")
 
 
 def measure(graded: Graded, frequencies: Mapping[Any, Any] | None = None) -> Metrics:
@@ -87,12 +118,7 @@ def measure(graded: Graded, frequencies: Mapping[Any, Any] | None = None) -> Met
     truth, scores, known = graded.truth, graded.probabilities, graded.truth < len(graded.classes)
     errors = {name: graded.error(name) for name in ("accuracy", "macro_f1", "balanced_accuracy")}
     rates = {name: Rate(1 - error.value, error.worth) for name, error in errors.items()} | {"error": errors["accuracy"]}
-    if graded.weights is not None:
-        rates["weighted_error"] = graded.error("weighted_error")
-    if graded.decision.least_confidence is not None:
-        answered = ~graded.decision.abstains(scores)
-        rates["answered"] = Rate.of(answered, graded.units)
-        rates |= {"answered_error": graded.part(answered).error()} if answered.any() else {}
+    rates |= conditional_rates(graded)
     actual = np.bincount(truth)
     share, present = float(actual.max() / len(truth)), int((actual > 0).sum())
     return Metrics(
@@ -100,7 +126,7 @@ def measure(graded: Graded, frequencies: Mapping[Any, Any] | None = None) -> Met
         log_loss=float(-np.log(np.maximum(scores[known, truth[known]], 1e-12)).mean()) if known.any() else None,
         calibration_error=Calibration(graded).error,
         intervals={name: rate.interval for name, rate in rates.items()},
-        per_class=_per_class(graded, errors["accuracy"].worth / len(truth), frequencies),
+        per_class=per_class(graded, errors["accuracy"].worth / len(truth), frequencies),
         commonest_class={
             "name": graded.names[actual.argmax()],
             "accuracy": share,
@@ -112,7 +138,7 @@ def measure(graded: Graded, frequencies: Mapping[Any, Any] | None = None) -> Met
     )
 
 
-def _per_class(graded: Graded, independence: float, frequencies: Mapping[Any, Any] | None) -> dict[str, dict[str, Any]]:
+def per_class(graded: Graded, independence: float, frequencies: Mapping[Any, Any] | None) -> dict[str, dict[str, Any]]:
     truth, chosen, count = graded.truth, graded.chosen, len(graded.names)
     hits, actual, claimed = (np.bincount(index, minlength=count) for index in (truth[~graded.wrong], truth, chosen))
     classes = {}

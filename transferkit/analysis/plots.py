@@ -10,7 +10,7 @@ import numpy as np
 from transferkit.analysis.objective import ERROR_NAMES
 from transferkit.errors import TransferkitError
 from transferkit.files import replacing
-from transferkit.results import percent, spoken
+from transferkit.results import ABSOLUTE_ERROR, formatter, percent, spoken
 
 if TYPE_CHECKING:
     from transferkit.analysis.abstention import Abstention
@@ -46,30 +46,29 @@ def save(path: Path, *drawers: Callable[[Any], Any]) -> None:
 
 
 def ladder(ax: Any, diagnosis: "Diagnosis") -> Any:
-    ax = _axes(
-        ax, f"Verdict: {spoken(diagnosis.verdict)}", f"{ERROR_NAMES[diagnosis.metric]}, with 95% intervals", "", "x"
-    )
+    show, across = formatter(diagnosis.metric), f"{ERROR_NAMES[diagnosis.metric]}, with 95% intervals"
+    ax = _axes(ax, f"Verdict: {spoken(diagnosis.verdict)}", across, "", "x" * (diagnosis.metric != ABSOLUTE_ERROR))
     names, errors = list(diagnosis.errors), np.array(list(diagnosis.errors.values()))
     lows, highs = np.array([diagnosis.intervals[name] for name in names]).T
     ax.barh(range(len(names)), errors, 0.45, color=[COLOURS[name] for name in names])
     ax.errorbar(errors, range(len(names)), xerr=[errors - lows, highs - errors], fmt="none", color="#222222", lw=1)
     for row, (error, high) in enumerate(zip(errors, highs, strict=True)):
-        ax.annotate(percent(error), (high, row), (5, 0), textcoords="offset points", va="center")
+        ax.annotate(show(error), (high, row), (5, 0), textcoords="offset points", va="center")
     # The gaps stand between the rungs, in order; there is none between a baseline and a held-out rung.
     for row, (name, gap) in enumerate(diagnosis.gaps.items(), len(names) - 1 - len(diagnosis.gaps)):
         clear = name in diagnosis.findings
-        text = f"{spoken(name)}: {percent(gap)}" + ("" if clear or gap <= 0 else f", {diagnosis.standing(name)}")
+        text = f"{spoken(name)}: {show(gap)}" + ("" if clear or gap <= 0 else f", {diagnosis.standing(name)}")
         style = {"weight": "bold"} if clear else {"color": "#666666"}
         ax.text(0.015, row + 0.5, text, transform=ax.get_yaxis_transform(), va="center", fontsize=9, **style)
     ax.set_yticks(range(len(names)), map(spoken, names))
-    ax.set(xlim=(0, max(highs.max(), 0.01) * 1.18), ylim=(len(names) - 0.5, -0.5))
+    ax.set(xlim=(0, (highs.max() or 0.01) * 1.18), ylim=(len(names) - 0.5, -0.5))
     ax.grid(False, axis="y")
     return ax
 
 
 def history(ax: Any, diagnoses: Sequence["Diagnosis"], epochs: Sequence[int]) -> Any:
     last = diagnoses[-1]
-    ax = _axes(ax, f"Verdict at the last epoch: {spoken(last.verdict)}", "epoch", ERROR_NAMES[last.metric])
+    ax = _error_axes(ax, f"Verdict at the last epoch: {spoken(last.verdict)}", "epoch", last.metric)
     for name in last.errors:
         known = [
             (epoch, each.errors[name], each.intervals[name])
@@ -82,7 +81,7 @@ def history(ax: Any, diagnoses: Sequence["Diagnosis"], epochs: Sequence[int]) ->
 
 
 def learning_curve(ax: Any, curve: "Curve") -> Any:
-    ax = _axes(ax, "Learning curve", "training examples", ERROR_NAMES[curve.metric])
+    ax = _error_axes(ax, "Learning curve", "training examples", curve.metric)
     sizes = [point.size for point in curve.points]
     _train_and_dev(ax, sizes, curve.points)
     if curve.forecast:
@@ -93,7 +92,8 @@ def learning_curve(ax: Any, curve: "Curve") -> Any:
         ax.plot(across, values, "--", color=COLOURS["dev"], label="forecast")
         ax.fill_between(across, lows, highs, color=COLOURS["dev"], alpha=0.08, lw=0)
         for each in curve.forecast:
-            ax.annotate(percent(each.value), (each.size, each.value), (0, 6), textcoords="offset points", ha="center")
+            text = formatter(curve.metric)(each.value)
+            ax.annotate(text, (each.size, each.value), (0, 6), textcoords="offset points", ha="center")
     if curve.target_error is not None:
         ax.axhline(curve.target_error, color=COLOURS["baseline"], ls=":", label="target")
     ticks = sizes[:: math.ceil(len(sizes) / 7)] + [each.size for each in curve.forecast]
@@ -104,7 +104,7 @@ def learning_curve(ax: Any, curve: "Curve") -> Any:
 
 
 def validation_curve(ax: Any, curve: "ValidationCurve") -> Any:
-    ax = _axes(ax, "Validation curve", curve.setting, ERROR_NAMES[curve.metric])
+    ax = _error_axes(ax, "Validation curve", curve.setting, curve.metric)
     values = [point.value for point in curve.points]
     _train_and_dev(ax, range(len(values)), curve.points)
     ax.axvline(values.index(curve.own_value), color=COLOURS["baseline"], ls=":", label="this run")
@@ -168,6 +168,10 @@ def abstention(ax: Any, curve: "Abstention") -> Any:
         )
     ax.set(xlim=(0, 1.01), ylim=(0, 1.3 * curve.highs[curve.answered >= 0.3].max()))
     return _finish(ax)
+
+
+def _error_axes(ax: Any, title: str, across: str, metric: str) -> Any:
+    return _axes(ax, title, across, ERROR_NAMES[metric], "y" * (metric != ABSOLUTE_ERROR))
 
 
 def _axes(ax: Any, title: str, across: str, up: str, percentages: str = "y") -> Any:

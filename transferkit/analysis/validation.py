@@ -8,7 +8,7 @@ from transferkit.analysis import plots
 from transferkit.analysis.evidence import Comparison
 from transferkit.analysis.intervals import Rate
 from transferkit.analysis.objective import ERROR_NAMES
-from transferkit.results import Result, bar, grid, percent, span
+from transferkit.results import Result, bar, formatter, grid, span
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,9 @@ class ValidationCurve(Result):
 
     def comparisons(self) -> list[Comparison]:
         own = next(point for point in self.points if point.value == self.own_value)
+        source = "validation curve", self.metric
         return [
-            Comparison(
-                self.setting, point.value, point.dev_error, own.value, own.dev_error, point.count, "validation curve"
-            )
+            Comparison(self.setting, point.value, point.dev_error, own.value, own.dev_error, point.count, *source)
             for point in self.points
             if point is not own
         ]
@@ -60,13 +59,13 @@ class ValidationCurve(Result):
         return plots.validation_curve(ax, self)
 
     def __repr__(self) -> str:
-        largest = max(point.dev_error for point in self.points)
+        largest, show = max(point.dev_error for point in self.points), formatter(self.metric)
         rows = [[self.setting, "train", f"dev {ERROR_NAMES[self.metric]}", "95% interval", "", ""]]
         for point in self.points:
             marks = ", ".join(
                 mark for mark, value in (("this run", self.own_value), ("lowest", self.best)) if value == point.value
             )
             value = f"{point.value:g}" if isinstance(point.value, float) else str(point.value)
-            errors = percent(point.train_error), percent(point.dev_error), span(point.dev_interval)
+            errors = show(point.train_error), show(point.dev_error), span(point.dev_interval, show)
             rows.append([value, *errors, bar(point.dev_error, largest, 16), marks])
         return "\n".join(grid(rows, ">>>><<"))

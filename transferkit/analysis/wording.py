@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from transferkit.analysis.advice import Setup
 from transferkit.analysis.ladder import BASELINE, BIAS, DEV_OVERFIT, GAPS, MISMATCH, ON_TARGET, VARIANCE, Ladder
 from transferkit.analysis.objective import ERROR_NAMES
-from transferkit.results import bar, grid, percent, span, spoken, wrap
+from transferkit.results import bar, formatter, grid, span, spoken, wrap
 from transferkit.split_names import DEV, TEST, TRAIN
 
 if TYPE_CHECKING:
@@ -20,26 +20,22 @@ _MEANINGS = {
 
 
 def explain(ladder: Ladder) -> str:
-    rates, verdict = ladder.rates, ladder.verdict
+    rates, verdict, show = ladder.rates, ladder.verdict, formatter(ladder.metric)
     if verdict in _MEANINGS:
         lower, upper = ladder.steps[verdict]
-        text = _MEANINGS[verdict].format(
-            name=upper, lower=percent(rates[lower].value), upper=percent(rates[upper].value)
-        )
+        text = _MEANINGS[verdict].format(name=upper, lower=show(rates[lower].value), upper=show(rates[upper].value))
         others = " and ".join(map(spoken, ladder.findings[1:]))
         return text + (f" Also clear of the noise: {others}." if others else "")
     last = rates[ladder.held_out[-1]] if ladder.held_out else None
     if last and verdict == ON_TARGET:
-        limit = f", though it could be as high as {percent(last.interval[1])}" if last.count else ""
-        return f"Held-out error ({percent(last.value)}) is not clearly above the baseline{limit}."
+        limit = f", though it could be as high as {show(last.interval[1])}" if last.count else ""
+        return f"Held-out error ({show(last.value)}) is not clearly above the baseline{limit}."
     if last and BASELINE in rates and last.minus(rates[BASELINE]).low > 0:
-        return (
-            f"Held-out error ({percent(last.value)}) is above the baseline, but no one gap stands clear of the noise."
-        )
+        return f"Held-out error ({show(last.value)}) is above the baseline, but no one gap stands clear of the noise."
     if last and last.count and not last.value:
         return (
             f"There is no mistake on {last.count:,} held-out examples, "
-            f"but the error could be as high as {percent(last.interval[1])}."
+            f"but the error could be as high as {show(last.interval[1])}."
         )
     return "No gap stands clear of the noise." if ladder.gaps else "There are no two errors to compare."
 
@@ -62,22 +58,22 @@ def not_checked(ladder: Ladder) -> dict[str, str]:
 
 
 def remarks(ladder: Ladder) -> list[str]:
-    lines, rates = [], ladder.rates
+    lines, rates, show = [], ladder.rates, formatter(ladder.metric)
     largest = max([0, *(ladder.gaps[name].value for name in ladder.findings)])
     if BASELINE not in rates and TRAIN in rates and ladder.findings and rates[TRAIN].value > largest:
         lines.append(
-            f"Training error ({percent(rates[TRAIN].value)}) is larger than any gap. Unless people err as often, "
+            f"Training error ({show(rates[TRAIN].value)}) is larger than any gap. Unless people err as often, "
             "avoidable bias is the greater problem."
         )
     if MISMATCH in ladder.findings and ladder.frozen_shows_mismatch:
         inner, dev = ladder.frozen_errors
         lines.append(
-            f"Train-dev is too small to show the mismatch alone. The frozen head confirms it: {percent(inner.value)} "
-            f"cross-validated on {inner.count:,} training examples, and {percent(dev.value)} on dev."
+            f"Train-dev is too small to show the mismatch alone. The frozen head confirms it: {show(inner.value)} "
+            f"cross-validated on {inner.count:,} training examples, and {show(dev.value)} on dev."
         )
     if ladder.resolution:
         lines.append(
-            f"A dev set of this size tells two models apart when their errors differ by {percent(ladder.resolution)}, "
+            f"A dev set of this size tells two models apart when their errors differ by {show(ladder.resolution)}, "
             "or by less if they share most of their mistakes."
         )
     if likeness := ladder.likeness:
@@ -103,9 +99,11 @@ def headline(diagnosis: "Diagnosis") -> str:
 
 
 def describe(diagnosis: "Diagnosis") -> str:
+    show = formatter(diagnosis.metric)
+
     def interval(name: str) -> str:
         low, high = diagnosis.intervals[name]
-        return span((low, high)) if high - low > 1e-9 else ""
+        return span((low, high), show) if high - low > 1e-9 else ""
 
     largest = max(diagnosis.errors.values())
     rungs = [["", ERROR_NAMES[diagnosis.metric], "95% interval", "examples", "", ""]]
@@ -114,7 +112,7 @@ def describe(diagnosis: "Diagnosis") -> str:
         rungs.append(
             [
                 spoken(name),
-                percent(error),
+                show(error),
                 interval(name),
                 count,
                 bar(error, largest, 16),
@@ -123,7 +121,7 @@ def describe(diagnosis: "Diagnosis") -> str:
         )
     gaps = [["", "gap", "95% interval", "", "", ""]]
     for name, gap in diagnosis.gaps.items():
-        gaps.append([spoken(name), percent(gap), interval(name), "", diagnosis.standing(name), ""])
+        gaps.append([spoken(name), show(gap), interval(name), "", diagnosis.standing(name), ""])
     rows = rungs + ([[""] * 6, *gaps] if diagnosis.gaps else [])
     lines = [headline(diagnosis), "", *grid(rows, "<>>><<")]
     sections = {

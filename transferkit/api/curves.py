@@ -4,32 +4,29 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from transferkit import store
-from transferkit.analysis.curve import Curve
-from transferkit.analysis.validation import ValidationCurve
+from transferkit.api.findings import errors_by_target
 from transferkit.api.reopening import refitting
 from transferkit.api.studies import LEARNING_CURVE
-from transferkit.errors import TransferkitError, fraction
+from transferkit.errors import TransferkitError
 from transferkit.progress import say
 
 if TYPE_CHECKING:
     from transferkit.api.run import Run
 
 
-def learning_curve(
-    run: "Run", sizes: int | Sequence[float], repeats: int, target_error: float | None, **sources: Any
-) -> Curve:
-    target = None if target_error is None else fraction("target_error", target_error)
+def learning_curve(run: "Run", sizes: int | Sequence[float], repeats: int, target_error: Any, **sources: Any) -> Any:
+    aims = errors_by_target("target_error", target_error, run.targets)
     with refitting(run, **sources) as refitter:
         from transferkit.studies.subsets import Schedule
 
-        curve = refitter.learning_curve(Schedule(sizes, repeats, run.recipe.seed))
-    curve.target_error = target
+        curves = refitter.learning_curve(Schedule(sizes, repeats, run.recipe.seed))
+    for name, curve in curves.items():
+        curve.target_error = aims[name]
     run.check_current()
-    run.studies.keep(LEARNING_CURVE, curve)
-    return curve
+    return run.studies.keep(LEARNING_CURVE, curves)
 
 
-def validation_curve(run: "Run", setting: str, values: Sequence[Any] | None, **sources: Any) -> ValidationCurve:
+def validation_curve(run: "Run", setting: str, values: Sequence[Any] | None, **sources: Any) -> Any:
     setting = setting.replace("-", "_")
     if setting not in store.CURVE_SETTINGS:
         raise TransferkitError(f"There is no curve against {setting!r}. Use one of: {', '.join(store.CURVE_SETTINGS)}.")
@@ -48,20 +45,18 @@ def validation_curve(run: "Run", setting: str, values: Sequence[Any] | None, **s
         if "auto" in values:
             raise TransferkitError(f'A curve needs values of {setting}, and "auto" is not one.')
     with refitting(run, **sources) as refitter:
-        curve = refitter.validation_curve(setting, values)
+        curves = refitter.validation_curve(setting, values)
     run.check_current()
-    run.studies.keep(setting, curve)
-    return curve
+    return run.studies.keep(setting, curves)
 
 
 def measure_missing(run: "Run", **sources: Any) -> None:
     """The search has already compared backbones, unless one was named."""
-    if run.studies.learning_curve() is None:
+    if not run.studies.find(LEARNING_CURVE):
         say("Measuring error against the number of examples.")
         run.learning_curve(**sources)
-    known = {curve.setting for curve in run.studies.validation_curves()}
     for setting in (_penalty(run), "tune_last", *(["backbone"] if run.given.backbone != "auto" else [])):
-        if setting not in known:
+        if not run.studies.find(setting):
             say(f"Measuring error against {setting}.")
             run.validation_curve(setting, **sources)
 

@@ -3,21 +3,26 @@
 import json
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import xxhash
 
 from transferkit import store
-from transferkit.api.findings import positive_of
+from transferkit.api.findings import errors_by_target, positive_of, rules_by_target
 from transferkit.api.reopening import Kept
 from transferkit.api.run import Run
 from transferkit.api.startup import fewer_collections
+from transferkit.data.contents import Step
 from transferkit.data.labelled import Labelled
+from transferkit.data.memory import label_names
 from transferkit.errors import TransferkitError, collect_notes, counted, note, some
+from transferkit.inputs.audio import Stretch
 from transferkit.progress import say, showing
 from transferkit.recipe import LOCATIONS, SUFFIXES, Recipe
 from transferkit.split_names import DEV, SPLITS, TRAIN
+from transferkit.targets import in_words
 
 
 def fit(
@@ -29,16 +34,18 @@ def fit(
     progress: bool = True,
     logger: Any = None,
     callbacks: Any = None,
+    preprocess: Step | None = None,
     **settings: Any,
 ) -> Run:
     """Train a model and save it as a run.
 
-    `data` is a folder, a table, a built-in name, a recipe file, a `tk.Recipe`, a Dataset, or pictures followed by
-    their labels. `settings` are those of `tk.Recipe`, and override a recipe's. `logger` and `callbacks` are
-    Lightning's, and follow the gradient steps. `progress=False` prints nothing.
+    `data` is a folder, a table, a built-in name, a recipe file, a `tk.Recipe`, a Dataset, or pictures, clips or
+    texts followed by their labels. `settings` are those of `tk.Recipe`, and override a recipe's. `logger` and
+    `callbacks` are Lightning's, and follow the gradient steps. `progress=False` prints nothing. `preprocess` is a
+    function of yours that changes each input: it takes a PIL image, samples and their rate, or a text.
     """
     with showing(progress):
-        run = train(data if labels is None else (data, labels), settings, overwrite, logger, callbacks)
+        run = train(data if labels is None else (data, labels), settings, overwrite, logger, callbacks, preprocess)
         say(run.summary())
     return run
 
@@ -60,8 +67,16 @@ def read_recipe(source: Any, settings: dict[str, Any]) -> tuple[Recipe, dict[str
     return source.replace(**{**settings, **named}), objects
 
 
-def train(source: Any, settings: dict[str, Any], overwrite: bool, logger: Any = None, callbacks: Any = None) -> Run:
+def train(
+    source: Any,
+    settings: dict[str, Any],
+    overwrite: bool,
+    logger: Any = None,
+    callbacks: Any = None,
+    step: Step | None = None,
+) -> Run:
     recipe, objects = read_recipe(source, settings)
+    recipe = recipe.replace(label_column=recipe.label_column or label_names(objects.get("data")) or None)
     given = {**recipe.to_dict(), **objects}
     if given["data"] is None:
         raise TransferkitError("There is no data. Give a folder or a table, or set data in the recipe.")
@@ -73,10 +88,9 @@ def train(source: Any, settings: dict[str, Any], overwrite: bool, logger: Any = 
 
     with collect_notes() as notes, fewer_collections():
         # The data comes first: its mistakes are the commonest, and can be reported before torch is imported.
-        labelled = Labelled(recipe, given["data"], given["dev"], given["test"])
-        labelled.class_weights(recipe.class_weights)
-        if recipe.threshold_rules or recipe.positive_class:
-            positive_of(recipe.positive_class, labelled.classes.names, labelled.names(labelled.rows(TRAIN)))
+        accept = partial(_check_settings, recipe, given["backbone"])
+        labelled = Labelled(recipe, given["data"], given["dev"], given["test"], step=step, accept=accept)
+        labelled.check_views(recipe.views)
         identity["data"] = labelled.fingerprint()
 
         from transferkit.api import saving
@@ -86,19 +100,20 @@ def train(source: Any, settings: dict[str, Any], overwrite: bool, logger: Any = 
         from transferkit.studies.selection import select
         from transferkit.training.features import Extractor
 
-        extractor = Extractor(labelled.pictures, Compute.choose(recipe.device, recipe.precision), recipe.seed)
-        origins = find_origins(recipe, given["backbone"])
+        extractor = Extractor(labelled.contents, Compute.choose(recipe.device, recipe.precision), recipe.seed)
+        origins = find_origins(recipe, given["backbone"], labelled)
         identity["backbone"] = "auto" if given["backbone"] == "auto" else origins[0].digest()
         if out and earlier == identity:
             say(f"{out} already holds this run; nothing to do.")
-            run = Run(out, module=origins[0].source.module, device=recipe.device)
+            run = Run(out, module=origins[0].source.module, device=recipe.device, preprocess=step)
             run.kept = Kept(labelled if labelled.in_memory and not labelled.restore(run.examples, SPLITS) else None)
             return run
         store.check_destination(out, overwrite)
         if origins[0].ready:
             labelled.mark_seen(origins[0].ready.tuned_on)
         labelled.hold_out_if_large()
-        say(f"Training on {counted(len(labelled.rows(TRAIN)), 'picture')} of {len(labelled.classes):,} classes.")
+        count = counted(len(labelled.rows(TRAIN)), labelled.contents.noun)
+        say(f"Training on {count}, to predict {in_words(labelled.targets)}.")
         _note_unchecked(labelled)
 
         judge = Judge(recipe, labelled, extractor)
@@ -110,6 +125,19 @@ def train(source: Any, settings: dict[str, Any], overwrite: bool, logger: Any = 
             return saving.save(outcome, labelled.targets, labelled, extractor, history, out, overwrite)
 
 
+def _check_settings(recipe: Recipe, backbone: Any, labelled: Labelled) -> None:
+    """What would fail after the training fails before it."""
+    labelled.class_weights(recipe.class_weights)
+    errors_by_target("baseline_error", recipe.baseline_error, labelled.targets)
+    for name, rules in rules_by_target(recipe, labelled.targets).items():
+        if rules.threshold_rules or rules.positive_class:
+            positive_of(rules.positive_class, labelled.targets[name], labelled.answers.columns[name])
+    if backbone != "auto":
+        from transferkit.api.weights import check_backbone
+
+        check_backbone(recipe, backbone, labelled.contents.kind)
+
+
 def _digest(value: Any) -> str:
     return xxhash.xxh3_128_hexdigest(json.dumps(value, sort_keys=True).encode())
 
@@ -118,6 +146,9 @@ def _note_unchecked(labelled: Labelled) -> None:
     if len(labelled.choosing_dev()):
         return
     if count := len(labelled.rows(DEV)):
-        note(f"Dev has only {counted(count, 'picture')}, so it is scored, but cross-validation makes the choices.")
+        note(f"Dev has only {counted(count, 'example')}, so it is scored, but cross-validation makes the choices.")
     if names := labelled.classes_in_one_unit():
-        note(f"The held-out score does not check classes that have only one picture or one group: {some(names, 10)}.")
+        what = f"one {labelled.contents.noun} or one group"
+        stretches = any(isinstance(example.item, Stretch) for example in labelled.examples)
+        how = " A recording's stretches are one group, unless the table has a group column." * stretches
+        note(f"The held-out score does not check classes that have only {what}: {some(names, 10)}.{how}")

@@ -10,6 +10,7 @@ from transferkit.data.labelled import Labelled
 from transferkit.errors import TransferkitError, counted, some, without_notes
 from transferkit.recipe import Recipe
 from transferkit.split_names import DEV, TRAIN, TRAIN_DEV
+from transferkit.targets import folded
 
 if TYPE_CHECKING:
     from transferkit.api.run import Run
@@ -27,10 +28,10 @@ class Kept:
 
 @contextmanager
 def refitting(run: "Run", data: Any = None, dev: Any = None, backbone: Any = None) -> Iterator["Refitter"]:
-    recipe = run.recipe
+    recipe, kinds = run.recipe, folded({name: target.kind for name, target in run.targets.items()})
     with without_notes(), fewer_collections():
         labelled = run.kept.labelled if data is None and dev is None else None
-        labelled = labelled or _find_data(recipe, run.examples, data, dev)
+        labelled = labelled or _find_data(recipe.replace(target_kind=kinds), run.examples, data, dev, run.step)
         labelled.drawn = tuple(run.record["drawn"])
 
         from transferkit.models.devices import Compute
@@ -40,19 +41,19 @@ def refitting(run: "Run", data: Any = None, dev: Any = None, backbone: Any = Non
 
         compute = Compute.choose(run.device, recipe.precision)
         with compute.seeded(recipe.seed):
-            pretrained = _find_weights(run, backbone).to(compute.device)
+            judge = Judge(recipe, labelled, Extractor(labelled.contents, compute, recipe.seed))
+            pretrained = judge.ready(_find_weights(run, backbone))
             labelled.mark_seen(pretrained.tuned_on)
-            judge = Judge(recipe, labelled, Extractor(labelled.pictures, compute, recipe.seed))
             yield Refitter(judge, pretrained, run.given)
 
 
-def _find_data(recipe: Recipe, stored: Mapping[str, Any], data: Any, dev: Any) -> Labelled:
+def _find_data(recipe: Recipe, stored: Mapping[str, Any], data: Any, dev: Any, step: Any) -> Labelled:
     how = "Give the same examples as data (--data), and dev (--dev) if that came apart."
     if data is None and recipe.data is None:
         raise TransferkitError(f"This run was trained on data held in memory, which a run does not store. {how}")
     data, dev = recipe.data if data is None else data, recipe.dev if dev is None else dev
     try:
-        labelled = Labelled(recipe.replace(skip_unreadable=True), data, dev)
+        labelled = Labelled(recipe.replace(skip_unreadable=True), data, dev, step=step)
     except TransferkitError as error:
         raise TransferkitError(f"The run's data cannot be read again. {error} {how}") from error
     if missing := labelled.restore(stored, (TRAIN, TRAIN_DEV, DEV)):
@@ -73,11 +74,9 @@ def _find_weights(run: "Run", given: Any) -> "Backbone":
         return run.kept.pretrained
     how = "Tuned layers start again from the pre-trained weights, so give those as backbone (--backbone)."
     try:
-        named = (
-            Origin(recipe.backbone, weights=recipe.weights, pretrained=recipe.pretrained)
-            if given is None
-            else Origin(given)
-        )
+        rate = own["architecture"].get("rate")
+        stored = {"weights": recipe.weights, "pretrained": recipe.pretrained} if given is None else {}
+        named = Origin(recipe.backbone if given is None else given, rate=rate, **stored)  # type: ignore[arg-type]
         found = named.load(own["size"]).truncated(own["depth"], own["pooling"])
     except TransferkitError as error:
         raise TransferkitError(f"{error} {how}") from error

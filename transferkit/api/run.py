@@ -12,32 +12,33 @@ import numpy as np
 from transferkit import store
 from transferkit.analysis.abstention import Abstention
 from transferkit.analysis.calibration import Calibration
-from transferkit.analysis.curve import Curve
 from transferkit.analysis.detection import PrecisionRecall
-from transferkit.analysis.diagnosis import Diagnosis
 from transferkit.analysis.graded import Graded
-from transferkit.analysis.metrics import Metrics, measure
-from transferkit.analysis.objective import error_weights
-from transferkit.analysis.validation import ValidationCurve
-from transferkit.api import curves, summary
-from transferkit.api.findings import Findings, grade, read_predictions
+from transferkit.analysis.metrics import Scores
+from transferkit.analysis.other_metrics import scores_type
+from transferkit.api import applying, curves, summary
+from transferkit.api.findings import (
+    Findings,
+    errors_by_target,
+    findings_of,
+    grade,
+    positive_of,
+    read_predictions,
+    rules_by_target,
+)
 from transferkit.api.reopening import Kept
 from transferkit.api.startup import fewer_collections
 from transferkit.api.studies import Studies
-from transferkit.data import splits
-from transferkit.data.examples import Example, columns_of, metadata_names, weights_of
-from transferkit.data.labelled import report_unknown_classes, report_unreadable
-from transferkit.data.pictures import Pictures
-from transferkit.data.sources import read_labelled, read_unlabelled
-from transferkit.decision import Decision
-from transferkit.errors import TransferkitError, counted, fraction, note, some
-from transferkit.predictions import Predictions, with_metadata
-from transferkit.progress import say
+from transferkit.data.contents import Step
+from transferkit.decision import Decision, decision_for
+from transferkit.errors import TransferkitError, some
+from transferkit.inputs.kinds import TEXT
+from transferkit.predictions import Predictions, Rows
 from transferkit.recipe import DECISION_SETTINGS, THRESHOLD_RULES, Recipe
-from transferkit.results import Result
-from transferkit.split_names import DEV, SPLIT_NAMES, TEST, TRAIN
+from transferkit.results import ByTarget, Result
+from transferkit.split_names import SPLIT_NAMES
 from transferkit.tables import read_table
-from transferkit.targets import as_targets, only
+from transferkit.targets import Number, as_targets, folded, label_headings, pick, spans, unfolded
 
 if TYPE_CHECKING:
     from transferkit.inference.predictor import Predictor
@@ -45,20 +46,29 @@ if TYPE_CHECKING:
 
 
 def load(
-    path: str | os.PathLike[str], *, device: str = "auto", precision: str = "float32", module: Any = None
+    path: str | os.PathLike[str],
+    *,
+    device: str = "auto",
+    precision: str = "float32",
+    module: Any = None,
+    preprocess: Step | None = None,
 ) -> "Run":
     """Open a saved run.
 
     In float32, scores agree across machines and batch sizes. `precision="auto"` uses bfloat16
     where that is faster. `module` is needed by a run whose backbone was your own `nn.Module`; its weights are unused.
+    `preprocess` is needed by a run that was fitted with one.
     """
-    run = Run(Path(path).expanduser(), device=device, precision=precision, module=module)
-    run.predictor  # noqa: B018 - A run that cannot predict should fail here, not at its first use.
+    run = Run(Path(path).expanduser(), device=device, precision=precision, module=module, preprocess=preprocess)
+    run.step, run.predictor  # noqa: B018 - A run that cannot predict should fail here, not at its first use.
     return run
 
 
 class Run(Result):
-    """A trained model, with the record of how it was chosen. It comes from `tk.fit`, `tk.load` or `tk.save_run`."""
+    """A trained model, with the record of how it was chosen. It comes from `tk.fit`, `tk.load` or `tk.save_run`.
+
+    With several targets, scores, diagnoses and curves come as a mapping from each target's name to its own.
+    """
 
     def __init__(
         self,
@@ -68,24 +78,33 @@ class Run(Result):
         device: str = "auto",
         precision: str = "float32",
         module: Any = None,
+        preprocess: Step | None = None,
     ) -> None:
         self.record = store.read_record(path)
         self._shown_path, self.path = path, path.absolute()
         self.recipe = Recipe.read(path / store.RECIPE)
         """The settings, with what was chosen in place of each "auto"."""
         self.targets = as_targets(self.record["targets"])
-        self.classes = only(self.targets).names
+        self.classes: Any = folded({name: target.names for name, target in self.targets.items()})
         self.trials: list[dict[str, Any]] = self.record["trials"]
         """Every candidate that the automatic choices scored."""
         self.notes: list[str] = self.record["notes"]
         self.examples = read_table(path / store.EXAMPLES, ()).columns
-        self._predictor, self._loading = predictor, (device, precision, module)
-        self.device, self.kept, self.studies = device, Kept(), Studies(self.path)
+        self._predictor, self._loading, self._step = predictor, (device, precision, module), preprocess
+        self.device, self.kept, self.studies = device, Kept(), Studies(self.path, self.targets)
 
     @property
-    def metrics(self) -> dict[str, Metrics]:
+    def metrics(self) -> dict[str, Any]:
         """By split: train, then those of train_dev, cross_validation, held_out, dev and test that there were."""
-        return {split: Metrics.from_dict(values) for split, values in self.record["metrics"].items()}
+        found = {name: self.scores_of(name) for name in self.targets}
+        return {
+            split: ByTarget.or_only({name: own[split] for name, own in found.items() if split in own}, self.targets)
+            for split in dict.fromkeys(split for own in found.values() for split in own)
+        }
+
+    def scores_of(self, target: str) -> dict[str, Scores]:
+        stored = unfolded(self.record["metrics"], self.targets)[target]
+        return {split: scores_type(self.targets[target]).from_dict(values) for split, values in stored.items()}
 
     @property
     def given(self) -> Recipe:
@@ -93,8 +112,25 @@ class Run(Result):
         return self.recipe.replace(**dict.fromkeys(self.record["automatic"], "auto"))
 
     @property
-    def decision(self) -> Decision:
-        return Decision(**self.record["decision"])
+    def decisions(self) -> dict[str, Decision]:
+        stored = unfolded(self.record["decision"], self.targets)
+        return {name: decision_for(target, **stored[name]) for name, target in self.targets.items()}
+
+    @property
+    def decision(self) -> Any:
+        return folded(self.decisions)
+
+    @property
+    def step(self) -> Step | None:
+        """The user's own, without which the backbone would get other inputs than it did in training."""
+        if (name := self.record.get("preprocess")) and not callable(self._step):
+            raise TransferkitError(
+                f"This run was trained with your own function {name} before its backbone, and a run holds no code. "
+                f"Load it in Python with tk.load(path, preprocess={name if name.isidentifier() else '...'})."
+            )
+        if self._step and not name:
+            raise TransferkitError("This run was trained with no preprocess. Leave it out, or fit again with it.")
+        return self._step
 
     @property
     def predictor(self) -> "Predictor":
@@ -109,32 +145,47 @@ class Run(Result):
     def backbone(self) -> "Backbone":
         return self.predictor.backbone
 
-    def predict(self, inputs: Any, *, top_k: int = 1) -> Predictions:
-        """Classify files, folders, a table's rows, PIL images, arrays or a Dataset."""
-        return Predictions.join(list(self.predict_batches(inputs, top_k=top_k)))
+    def predict(
+        self,
+        inputs: Any,
+        *,
+        top_k: int = 1,
+        window: float | None = None,
+        hop: float | None = None,
+        sample_rate: int | None = None,
+    ) -> Any:
+        """Answer for files, folders, a table's rows, PIL images, texts, arrays or a Dataset, as `tk.Predictions`.
 
-    def predict_batches(self, inputs: Any, *, top_k: int = 1) -> Iterator[Predictions]:
+        For sound, `window` gives an answer for each so many seconds, and `hop` is the time from one start to the next.
+        """
+        return Rows.join(
+            list(self.predict_batches(inputs, top_k=top_k, window=window, hop=hop, sample_rate=sample_rate))
+        )
+
+    def predict_batches(
+        self,
+        inputs: Any,
+        *,
+        top_k: int = 1,
+        window: float | None = None,
+        hop: float | None = None,
+        sample_rate: int | None = None,
+    ) -> Iterator[Any]:
         """`predict`, a few hundred inputs at a time."""
-        examples, failures = read_unlabelled(inputs), []
-        for part in self.predictor.predict(examples, self.decision, top_k):
-            failures += [f"{name}: {error}" for name, error in zip(part.ids, part.errors, strict=True) if error]
-            yield part
-        _report(failures)
+        return applying.predictions(self, inputs, top_k, window=window, hop=hop, sample_rate=sample_rate)
 
-    def embed(self, inputs: Any) -> np.ndarray:
+    def embed(
+        self, inputs: Any, *, window: float | None = None, hop: float | None = None, sample_rate: int | None = None
+    ) -> np.ndarray:
         """The features that the head sees, one row per input in `predict`'s order; NaN where it cannot be read."""
-        return np.concatenate([part["embedding"] for part in self.embed_batches(inputs)])
+        parts = self.embed_batches(inputs, window=window, hop=hop, sample_rate=sample_rate)
+        return np.concatenate([part["embedding"] for part in parts])
 
-    def embed_batches(self, inputs: Any) -> Iterator[dict[str, Any]]:
-        """Columns of path, embedding, error and a table's own, a few hundred inputs at a time."""
-        examples, failures = read_unlabelled(inputs), []
-        names = metadata_names(examples)
-        for part in self.predictor.parts(examples):
-            ids = [example.id for example in part.examples]
-            failures += [f"{name}: {error}" for name, error in zip(ids, part.errors, strict=True) if error]
-            own = {"path": ids, "embedding": part.features.cpu().numpy(), "error": part.errors}
-            yield with_metadata(own, columns_of(part.examples, names))
-        _report(failures)
+    def embed_batches(
+        self, inputs: Any, *, window: float | None = None, hop: float | None = None, sample_rate: int | None = None
+    ) -> Iterator[dict[str, Any]]:
+        """Columns of path or text, embedding, error and a table's own, a few hundred inputs at a time."""
+        return applying.embeddings(self, inputs, window=window, hop=hop, sample_rate=sample_rate)
 
     def evaluate(
         self,
@@ -144,67 +195,49 @@ class Run(Result):
         split: str | None = None,
         skip_unreadable: bool = False,
         frequencies: Mapping[Any, float] | None = None,
-    ) -> Metrics:
+        sample_rate: int | None = None,
+    ) -> Any:
         """Score labelled data. Of data that is divided into splits, the default is test, or failing that dev.
 
         `frequencies` gives classes' expected shares in use, for which precision is then restated.
         """
-        examples = read_labelled(
-            data if labels is None else (data, labels),
-            label_column=self.recipe.label_column,
-            group_column=self.recipe.group_column,
-            group_required=False,
-        )
-        examples = _choose_split(examples, split)
-        report_unknown_classes(examples, only(self.targets), "The data")
-        pictures = Pictures(examples)
-        if failures := pictures.check():
-            report_unreadable(examples, failures, skip_unreadable)
-        rows = [row for row in range(len(examples)) if row not in failures]
-        keys = [pictures.keys[row] for row in rows]
-        trained = {
-            key for key, split in zip(self.examples["digest"], self.examples["split"], strict=True) if split == TRAIN
-        }
-        if seen := sum(key in trained or key in self.backbone.tuned_on for key in keys):
-            note(f"{seen:,} of these {counted(len(keys), 'picture')} were also in training, which flatters the score.")
-        scores = np.concatenate(
-            [part.scores for part in self.predictor.predict(examples, self.decision, pictures=pictures)]
-        )[rows]
-        units, _ = splits.find_units(keys, [examples[row].group for row in rows], 0)
-        names, recipe = [str(examples[row].label) for row in rows], self.recipe
-        own = weights_of([examples[row] for row in rows], recipe.weight_column)
-        weights = own if recipe.weight_column else error_weights(recipe.aim, names, None, recipe.class_weights)
-        return measure(Graded.of(scores, self.classes, names, units, weights).decided(self.decision), frequencies)
+        data = data if labels is None else (data, labels)
+        return applying.evaluate(self, data, split, skip_unreadable, frequencies, sample_rate)
 
     def diagnose(
         self,
-        baseline_error: float | None = None,
+        baseline_error: float | Mapping[str, float] | None = None,
         *,
         measure: bool = False,
         data: Any = None,
         dev: Any = None,
         backbone: Any = None,
-    ) -> Diagnosis:
+    ) -> Any:
         """What holds the model back, and what to try. It quotes any curves that have been measured for this run.
 
         `measure=True` first measures those that are missing, which trains models. The rest are as for a curve.
         """
-        baseline = self.recipe.baseline_error if baseline_error is None else fraction("baseline_error", baseline_error)
+        given = self.recipe.baseline_error if baseline_error is None else baseline_error
+        baselines = errors_by_target("baseline_error", given, self.targets)
         if measure:
             curves.measure_missing(self, data=data, dev=dev, backbone=backbone)
         self.check_current()
-        return self._findings.diagnose(baseline, self.studies.learning_curve(), self.studies.validation_curves())
+        found = {
+            name: own.diagnose(baselines[name], self.studies.learning_curve(name), self.studies.validation_curves(name))
+            for name, own in self._findings.items()
+        }
+        return ByTarget.or_only(found, self.targets)
 
     def learning_curve(
         self,
         sizes: int | Sequence[float] = 5,
         repeats: int = 3,
         *,
-        target_error: float | None = None,
+        target_error: float | Mapping[str, float] | None = None,
         data: Any = None,
         dev: Any = None,
         backbone: Any = None,
-    ) -> Curve:
+    ) -> Any:
         """Error against the number of training examples, with a forecast.
 
         `sizes` is how many, or lists numbers of examples or fractions. `data`, `dev` and `backbone` are what the run
@@ -220,100 +253,118 @@ class Run(Result):
         data: Any = None,
         dev: Any = None,
         backbone: Any = None,
-    ) -> ValidationCurve:
+    ) -> Any:
         """Error against regularization (weight_decay after gradient steps), tune_last or backbone."""
         return curves.validation_curve(self, setting, values, data=data, dev=dev, backbone=backbone)
 
     def precision_recall(
-        self, positive_class: Any = None, *, split: str | None = None, frequency: float | None = None
+        self,
+        positive_class: Any = None,
+        *,
+        split: str | None = None,
+        frequency: float | None = None,
+        target: str | None = None,
     ) -> PrecisionRecall:
         """On the held-out examples that made the choices, unless another `split` is named."""
-        wanted = self.recipe.positive_class if positive_class is None else positive_class
-        name = self.classes[self._findings.positive(self.examples, wanted)]
-        return PrecisionRecall(self._held_out(split), positive_class=name, frequency=frequency)
+        held_out, own = self._held_out(split, target), self._findings[pick(self.targets, target)]
+        wanted = own.recipe.positive_class if positive_class is None else positive_class
+        position = positive_of(wanted, own.target, own.training_labels)
+        name = None if position is None else own.target.names[position]
+        return PrecisionRecall(held_out, positive_class=name, frequency=frequency)
 
-    def abstention(self, *, split: str | None = None) -> Abstention:
-        return Abstention(self._held_out(split), stand_in=None if split else self._findings.stand_in)
+    def abstention(self, *, split: str | None = None, target: str | None = None) -> Abstention:
+        stand_in = None if split else self._findings[pick(self.targets, target)].stand_in
+        return Abstention(self._held_out(split, target), stand_in=stand_in)
 
-    def calibration(self, *, split: str | None = None) -> Calibration:
-        return Calibration(self._held_out(split))
+    def calibration(self, *, split: str | None = None, target: str | None = None) -> Calibration:
+        return Calibration(self._held_out(split, target))
 
-    def set_threshold(self, **settings: Any) -> Decision:
+    def rules(self, target: str | None = None) -> Recipe:
+        """The recipe with one target's thresholds."""
+        return self._findings[pick(self.targets, target)].recipe
+
+    def set_threshold(self, *, target: str | None = None, **settings: Any) -> Decision:
         """Choose thresholds again, on the stored held-out predictions, and keep them in the run.
 
-        The keywords are positive_class; one of threshold, min_recall and min_precision; and target_error. One that is
-        left out stays as it was, and None removes it.
+        The keywords are positive_class; one of threshold, min_recall and min_precision; target_error; and for a number,
+        coverage. One that is left out stays as it was, and None removes it.
         """
         if strange := settings.keys() - set(DECISION_SETTINGS):
             raise TransferkitError(f"set_threshold takes {', '.join(DECISION_SETTINGS)}, and not {some(strange)}.")
         self.check_current()
+        own = self._findings[name := pick(self.targets, target)]
         cleared = dict.fromkeys(THRESHOLD_RULES) if settings.keys() & set(THRESHOLD_RULES) else {}
-        recipe = self.recipe.replace(**{**cleared, **settings})
+        usual = {"coverage": Recipe().coverage} if settings.get("coverage", 0) is None else {}
+        recipe = own.recipe.replace(**{**cleared, **settings, **usual})
         recipe.check_together()
-        found = replace(self._findings, recipe=recipe)
-        record = self.record | found.decide(self.examples)
+        rules_by_target(recipe, {name: own.target})
+        record = dict(self.record)
+        for part, value in replace(own, recipe=recipe).decide().items():
+            record[part] = folded(unfolded(record[part], self.targets) | {name: value})
+        if len(self.targets) > 1:
+            rules = recipe.model_dump(include=set(DECISION_SETTINGS))
+            record["rules"], recipe = record.get("rules", {}) | {name: rules}, self.recipe
         store.write_record(self.path, record)
         store.write_text(self.path / store.RECIPE, recipe.to_yaml())
         self.record, self.recipe = store.read_record(self.path), recipe
-        return self.decision
+        del self._findings
+        return self.decisions[name]
 
     def check_current(self) -> None:
         if store.read_record(self.path) != self.record:
             raise TransferkitError(f"{self.path} has been overwritten since this run was opened. Load it again.")
 
     @cached_property
-    def _findings(self) -> Findings:
+    def _findings(self) -> dict[str, Findings]:
         self.check_current()
-        return Findings(
-            grade(read_predictions(self.path), self.examples, self.classes, self.recipe), self.recipe, self.record
-        )
+        tables = grade(read_predictions(self.path), self.examples, self.targets, self.recipe)
+        return findings_of(tables, self.examples, self.recipe, self.record)
 
-    def _held_out(self, split: str | None) -> Graded:
-        tables, wanted = self._findings.tables, SPLIT_NAMES.get(split, split) if split else self.record["chosen_on"]
-        if wanted not in tables:
+    def _held_out(self, split: str | None, target: str | None) -> Graded:
+        own = self._findings[pick(self.targets, target)]
+        if isinstance(own.target, Number):
+            raise TransferkitError(f"This needs classes or labels, and {own.name} is a number.")
+        wanted = SPLIT_NAMES.get(split, split) if split else self.record["chosen_on"]
+        if wanted not in own.tables:
             cause = f"split={split!r}" if split else "This needs held-out examples"
-            raise TransferkitError(f"{cause}, but the run has predictions only for {some(tables)}.")
-        return tables[wanted].decided(self.decision)
+            raise TransferkitError(f"{cause}, but the run has predictions only for {some(own.tables)}.")
+        return own.tables[wanted].decided(self.decisions[own.name])
 
-    def predictions(self) -> Predictions:
+    def predictions(self, target: str | None = None) -> Predictions:
         """What was predicted during the fit. Its metadata says each row's split and given label, and which model."""
         self.check_current()
-        stored = read_table(self.path / store.PREDICTIONS, ()).columns
-        known = {name: [values[row] for row in stored["row"]] for name, values in self.examples.items()}
-        ids = known.pop("id")
-        metadata = {**known, "split": stored["split"], "model": stored["model"]}
+        position = list(self.targets).index(name := pick(self.targets, target))
+        stored, headings = read_table(self.path / store.PREDICTIONS, ()).columns, label_headings(self.targets)
+        scores, labels = np.array(stored["scores"])[:, spans(self.targets)[name]], headings[position]
+        kept = [at for at, row in enumerate(stored["row"]) if self.examples[labels][row] is not None]
+        kept = [at for at in kept if not np.isnan(scores[at, 0])]
+        known = {
+            "label" if heading == labels else heading: [values[stored["row"][at]] for at in kept]
+            for heading, values in self.examples.items()
+        }
         return Predictions(
-            ids,
-            self.classes,
-            np.array(stored["scores"], np.float32),
-            [None] * len(ids),
-            metadata,
-            decision=self.decision,
+            known.pop("id"),
+            self.targets[name].names,
+            scores[kept].astype(float if isinstance(self.targets[name], Number) else np.float32),
+            decision=self.decisions[name],
+            errors=[None] * len(kept),
+            metadata=known | {column: [stored[column][at] for at in kept] for column in ("split", "model")},
+            heading="text" if self.record["input"] == TEXT else "path",
         )
 
     def summary(self) -> str:
-        return summary.describe(self._shown_path, self.recipe, self.record, self.metrics)
+        return summary.describe(self._shown_path, self)
 
     def to_dict(self) -> dict[str, Any]:
-        shown = ("automatic", "counts", "decision", "diagnosis", "metrics", "notes", "trials", "versions")
-        own = {"path": str(self.path), "recipe": self.recipe.to_dict(), "classes": list(self.classes)}
-        return {**own, "verdict": self.record["diagnosis"]["verdict"], **{name: self.record[name] for name in shown}}
+        shown = ("automatic", "counts", "decision", "diagnosis", "metrics", "notes", "targets", "trials", "versions")
+        diagnoses = unfolded(self.record["diagnosis"], self.targets)
+        return {
+            "path": str(self.path),
+            "recipe": self.recipe.to_dict(),
+            "classes": folded({name: list(target.names) for name, target in self.targets.items()}),
+            "verdict": folded({name: diagnosis["verdict"] for name, diagnosis in diagnoses.items()}),
+            **{name: self.record[name] for name in shown},
+        }
 
     def __repr__(self) -> str:
         return self.summary()
-
-
-def _report(failures: list[str]) -> None:
-    if failures:
-        note(f"{counted(len(failures), 'input')} cannot be read, and marked as such: {some(failures, 3)}.")
-
-
-def _choose_split(examples: list[Example], split: str | None) -> list[Example]:
-    present = {example.split or TRAIN for example in examples}
-    if split is None and len(present) == 1:
-        return examples
-    chosen = SPLIT_NAMES.get(split.lower()) if split else TEST if TEST in present else DEV
-    if chosen not in present:
-        raise TransferkitError(f"split={split!r}, but the data has only {some(sorted(present))}.")
-    say(f"Scoring the {chosen} split.")
-    return [example for example in examples if (example.split or TRAIN) == chosen]

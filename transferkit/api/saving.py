@@ -1,6 +1,7 @@
 """Scoring a trained model on its own data, and writing it all down as a run."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from importlib import metadata
 from pathlib import Path
@@ -12,6 +13,7 @@ import safetensors.torch
 import torch
 
 from transferkit import __version__, store
+from transferkit.analysis.answer_key import Rates
 from transferkit.analysis.likeness import Likeness, compare_features, representatives
 from transferkit.api import findings
 from transferkit.api.reopening import Kept
@@ -28,11 +30,11 @@ from transferkit.recipe import LOCATIONS
 from transferkit.split_names import DEV, TEST, TRAIN, TRAIN_DEV
 from transferkit.studies.selection import Outcome, Scored
 from transferkit.tables import write_table
-from transferkit.targets import Targets, describe, only
+from transferkit.targets import Targets, describe, folded, label_headings, scores_of
 from transferkit.training.features import Extractor, Views
 
 MOST_TRAINING_PREDICTIONS = 2_000
-LIBRARIES = ("torch", "torchvision", "timm", "transformers", "lightning", "pillow", "numpy")
+LIBRARIES = ("torch", "torchvision", "torchaudio", "timm", "transformers", "lightning", "pillow", "numpy")
 
 
 @dataclass
@@ -54,22 +56,21 @@ def save(
     out: Path | None,
     overwrite: bool,
 ) -> Run:
-    backbone, head, classes = outcome.backbone, outcome.head, only(targets).names
-    compute = extractor.compute
-    predictor = Predictor(backbone, head, classes, labelled.pictures.prepared, Compute(compute.device, mixed=False))
+    backbone, head, compute, contents = outcome.backbone, outcome.head, extractor.compute, labelled.contents
+    predictor = Predictor(backbone, head, targets, contents.prepared, Compute(compute.device, mixed=False))
     train = labelled.sample(labelled.rows(TRAIN), MOST_TRAINING_PREDICTIONS, 1)
     scored = [Scored(TRAIN, "final", train, extractor.logits(backbone, head, train))]
     scored += [each for each in (outcome.train_dev, outcome.held_out, outcome.frozen) if each]
     for split in (TRAIN_DEV, DEV, TEST):
         if len(rows := labelled.rows(split)) and split not in (each.split for each in scored):
             # In float32, as `evaluate` would score it.
-            exact = Extractor(labelled.pictures, predictor.compute, extractor.seed)
+            exact = Extractor(contents, predictor.compute, extractor.seed)
             scored.append(Scored(split, "final", rows, exact.logits(backbone, head, rows)))
     likeness = _likeness(outcome.pretrained or backbone, labelled, extractor, outcome.pretrained is not None)
     if outcome.recipe.tune_last != 1:
         backbone.tuned_on |= labelled.digests(labelled.rows(TRAIN))
 
-    predicted = {each.split: (each.rows, each.logits.float().softmax(1).numpy()) for each in scored}
+    predicted = {each.split: (each.rows, _scores(each, targets)) for each in scored}
     tables = [
         {"row": rows, "split": [each.split] * len(rows), "model": [each.model] * len(rows), "scores": list(scores)}
         for each, (rows, scores) in zip(scored, predicted.values(), strict=True)
@@ -77,8 +78,9 @@ def save(
     state = loading.saved_state(backbone)
     record = {
         "versions": {"transferkit": __version__, **{name: metadata.version(name) for name in LIBRARIES}},
-        "input": "image",
-        "prepared": labelled.pictures.prepared,
+        "input": contents.kind,
+        "preprocess": getattr(contents.step, "__name__", type(contents.step).__name__) if contents.step else None,
+        "prepared": contents.prepared,
         "targets": describe(targets),
         "backbone": loading.portable(backbone, state),
         "device": compute.device.type,
@@ -89,7 +91,7 @@ def save(
         "chosen_on": outcome.held_out and outcome.held_out.split,
         "drawn": list(labelled.drawn),
         "likeness": likeness and asdict(likeness),
-        "frozen_errors": [asdict(rate) for rate in outcome.frozen_errors],
+        "frozen_errors": folded({name: _rates(outcome.frozen_errors, name) for name in targets}),
         "pretrained_digest": outcome.pretrained and outcome.pretrained.digest(),
         **vars(history),
     }
@@ -100,8 +102,13 @@ def save(
         out=None, **{name: path.absolute() for name, path in places.items() if os.path.exists(path)}
     )
     examples = _example_columns(labelled)
-    found = findings.Findings(findings.grade(predicted, examples, classes, recipe), recipe, record)
-    record |= found.decide(examples) | {"diagnosis": found.diagnose(recipe.baseline_error).to_dict()}
+    found = findings.findings_of(findings.grade(predicted, examples, targets, recipe), examples, recipe, record)
+    results = {
+        name: found[name].decide() | {"diagnosis": found[name].diagnose(baseline).to_dict()}
+        for name, baseline in findings.errors_by_target("baseline_error", recipe.baseline_error, targets).items()
+    }
+    for part in ("decision", "metrics", "diagnosis"):
+        record[part] = folded({name: own[part] for name, own in results.items()})
 
     def fill(folder: Path) -> None:
         store.write_text(folder / store.RECIPE, recipe.to_yaml())
@@ -116,9 +123,21 @@ def save(
         write_table(folder / store.PREDICTIONS, tables)
         store.write_record(folder, record)
 
-    run = Run(store.write(out, overwrite, fill), predictor, device=str(compute.device))
+    run = Run(store.write(out, overwrite, fill), predictor, device=str(compute.device), preprocess=contents.step)
     run.kept = Kept(labelled if labelled.in_memory else None, outcome.pretrained)
     return run
+
+
+def _scores(scored: Scored, targets: Targets) -> np.ndarray:
+    """Those of the targets side by side, with NaN where one was not checked."""
+    parts = list(scores_of(targets, scored.logits.float()).values())
+    for part, checked in zip(parts, () if scored.checks is None else scored.checks, strict=False):
+        part[~checked] = np.nan
+    return np.hstack(parts)
+
+
+def _rates(sides: Sequence[Rates], name: str) -> list[dict[str, Any]]:
+    return [asdict(rates[name]) for rates in sides if all(name in each for each in sides)]
 
 
 def _likeness(backbone: Backbone, labelled: Labelled, extractor: Extractor, untuned: bool) -> Likeness | None:
@@ -135,12 +154,12 @@ def _likeness(backbone: Backbone, labelled: Labelled, extractor: Extractor, untu
 def _example_columns(labelled: Labelled) -> dict[str, Any]:
     examples = labelled.examples
     own = {
-        "id": [example.id for example in examples],
-        "label": [example.label for example in examples],
+        "id": [str(example.id) for example in examples],
+        **dict(zip(label_headings(labelled.targets), labelled.answers.columns.values(), strict=True)),
         "split": labelled.splits.tolist(),
         "group": [example.group for example in examples],
         "unit": labelled.units,
-        "digest": labelled.pictures.keys,
+        "digest": labelled.contents.keys,
     } | ({} if labelled.weights is None else {"weight": labelled.weights})
     # Tables for train and dev may give one column different types, so all are kept as text.
     columns = columns_of(examples, metadata_names(examples))

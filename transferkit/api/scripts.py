@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from transferkit import store
-from transferkit.analysis.objective import Objective
+from transferkit.analysis.answer_key import AnswerKey
 from transferkit.api import saving
 from transferkit.api.run import Run
 from transferkit.data.memory import AsLoaded, class_names
@@ -17,11 +17,11 @@ from transferkit.errors import TransferkitError
 from transferkit.models.devices import Compute
 from transferkit.split_names import DEV
 from transferkit.studies.selection import Outcome, Scored
-from transferkit.targets import as_targets, only
+from transferkit.targets import as_targets
 from transferkit.training.datamodule import DataModule
 from transferkit.training.features import Extractor
+from transferkit.training.held_out import HeldOut
 from transferkit.training.module import TransferModel
-from transferkit.training.solver import HeldOut
 
 
 def save_run(
@@ -46,19 +46,16 @@ def save_run(
         data = _as_data_module(model, data, dev)
     elif dev is not None:
         raise TransferkitError("A tk.DataModule has its own dev split. Leave dev out.")
-    labelled, classes = data.labelled, model.adopt(data.labelled.classes)
+    labelled, targets = data.labelled, model.adopt(data.labelled.targets)
     compute = Compute.choose(device, model.settings.precision)
     backbone = copy.deepcopy(model.backbone).to(compute.device, torch.float32)
     head = copy.deepcopy(model.head).to(compute.device, torch.float32)
-    extractor = Extractor(labelled.pictures, compute, data.settings.seed)
+    extractor = Extractor(labelled.contents, compute, data.settings.seed)
     scored = None
     if len(rows := labelled.choosing_dev()):
-        labels = labelled.encoded(rows, classes)
-        weights = model.class_weights.cpu().numpy()
-        held_out = HeldOut.calibrate(
-            extractor.logits(backbone, head, rows), labels, labels >= 0, weights, 1.0, Objective()
-        )
-        head.sharpen(held_out.sharpness)
+        key = AnswerKey(targets, labelled.encoded(rows, targets), labelled.units[rows])
+        held_out = HeldOut.of(key, extractor.logits(backbone, head, rows), model.weights_by_target)
+        head.sharpen(held_out.factors, held_out.shifts)
         scored = Scored(DEV, "final", rows, held_out.logits)
     recipe = model.as_recipe(data.settings.replace(batch_size=data.batch_size))
     # A model trains a copy of its backbone, so the DataModule's is still as pre-trained.
@@ -73,10 +70,19 @@ def _as_data_module(model: TransferModel, train: Any, dev: Any) -> DataModule:
     """The model learnt the loaders' own numbers, so its order of names is the one that reads them."""
     loaded = AsLoaded.of(train)
     names = [str(name) for name in class_names(loaded.source)]
-    if names and model.targets == as_targets(len(names)):
-        model.name_classes(only(as_targets(names)))
-    known = only(model.targets).names
+    (name, target), *others = model.targets.items()
+    if names and not others and target == as_targets(len(names))["label"]:
+        model.rename({name: as_targets(names)["label"]})
+    known = () if others else model.targets[name].names
     if not isinstance(dev, str | os.PathLike | None):
         dev = replace(AsLoaded.of(dev), names=known)
     # Nothing may be held out now: the model has seen all of it.
-    return DataModule(replace(loaded, names=known), model.backbone, dev=dev, dev_fraction=0)
+    return DataModule(
+        replace(loaded, names=known),
+        model.backbone,
+        dev=dev,
+        dev_fraction=0,
+        label_column=list(model.targets) if others else None,
+        target_kind={name: target.kind for name, target in model.targets.items()} if others else target.kind,
+        sample_rate=getattr(model.backbone, "rate", None),
+    )

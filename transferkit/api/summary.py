@@ -1,17 +1,19 @@
 """What a fit chose and how well it does, in a few lines."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from transferkit.analysis import wording
 from transferkit.analysis.diagnosis import Diagnosis
-from transferkit.analysis.metrics import Metrics
-from transferkit.analysis.objective import ERROR_NAMES
-from transferkit.decision import Decision
-from transferkit.errors import counted
-from transferkit.recipe import Recipe
-from transferkit.results import percent, spoken, wrap
-from transferkit.targets import as_targets, only
+from transferkit.analysis.objective import ERROR_NAMES, metric_for
+from transferkit.decision import Decision, LabelsDecision, NumberDecision
+from transferkit.errors import counted, some
+from transferkit.inputs.kinds import IMAGE, NOUNS
+from transferkit.results import amount, formatter, percent, spoken, wrap
+from transferkit.targets import Labels, in_words, unfolded
+
+if TYPE_CHECKING:
+    from transferkit.api.run import Run
 
 _SPLITS = {
     "train_dev": ("Train-dev", "held out of the training data"),
@@ -22,11 +24,13 @@ _SPLITS = {
 }
 
 
-def describe(path: Path, recipe: Recipe, record: dict[str, Any], metrics: dict[str, Metrics]) -> str:
+def describe(path: Path, run: "Run") -> str:
+    recipe, record = run.recipe, run.record
     automatic, licence = record["automatic"], record["backbone"]["architecture"]["licence"]
     meanings = {
         "backbone": f"licence {licence}" if licence else "",
         "size": "pixels a side",
+        "pad_to": "seconds, for shorter clips",
         "depth": "layers kept",
         "pooling": "",
         "head": "",
@@ -40,48 +44,73 @@ def describe(path: Path, recipe: Recipe, record: dict[str, Any], metrics: dict[s
         name: f"{getattr(recipe, name)}{'*' if name in automatic else ''}"
         for name in meanings
         if getattr(recipe, name) not in ("auto", "none")
+        and (name != "views" or recipe.views or record["input"] == IMAGE)
     }
-    classes = sum(len(target["classes"]) for target in record["targets"].values())
-    lines = [f"{path}: {counted(record['counts']['train'], 'training picture')}, {classes:,} classes", ""]
+    count = counted(record["counts"]["train"], f"training {NOUNS[record['input']]}")
+    lines = [f"{path}: {count}, {in_words(run.targets)}", ""]
     lines += [f"  {name:16}{value:8}  {meanings[name]}".rstrip() for name, value in shown.items()]
     lines += ["  * chosen automatically; each can be set by hand"] if automatic else []
-    lines += ["", f"Training accuracy {metrics['train'].accuracy:.1%}"]
+    if step := record.get("preprocess"):
+        lines.append(f"  Inputs first go through your own function {step}.")
+    for name in run.targets:
+        lines += ["", *([name, "-" * len(name)] if len(run.targets) > 1 else []), *_results(run, name)]
+    return "\n".join(lines)
+
+
+def _results(run: "Run", name: str) -> list[str]:
+    record, metrics, target = run.record, run.scores_of(name), run.targets[name]
+    metric, noun = metric_for(target, run.recipe.aim), NOUNS[record["input"]]
+    headline = next(iter(metrics.values())).headline
+    what = spoken(headline) + " (every label right)" * isinstance(target, Labels)
+    lines = [f"Training {what} {formatter(headline)(metrics['train'][headline])}"] if "train" in metrics else []
     for split, (title, remark) in _SPLITS.items():
         if split in metrics:
-            lines.append(f"{title} accuracy {metrics[split].with_interval()}")
-            lines.append(f"  on {counted(metrics[split].count, 'picture')}, {remark}")
+            lines.append(f"{title} {spoken(headline)} {metrics[split].with_interval()}")
+            lines.append(f"  on {counted(metrics[split].count, noun)}, {remark}")
             # The best of many candidates on the same examples owes something to luck.
-            if automatic and split == record["chosen_on"]:
+            if record["automatic"] and split == record["chosen_on"]:
                 lines.append("  and optimistic, since they also chose the settings")
+    also = metric if metric in ("balanced_accuracy", "macro_f1", "weighted_error") else None
+    also = also or ("macro_f1" if isinstance(target, Labels) else None)
     if len(metrics) == 1:
-        lines.append("Held-out accuracy not checked. It needs a dev split, or two new pictures or groups of a class.")
-    elif recipe.aim in ("balanced_accuracy", "macro_f1", "weighted_error") and record["chosen_on"]:
-        lines.append(f"Held-out {spoken(recipe.aim)} {metrics[record['chosen_on']].with_interval(recipe.aim)}")
-    if recipe.baseline_error is not None:
-        lines.append(f"Baseline {ERROR_NAMES[recipe.aim]} {percent(recipe.baseline_error)}, as given")
-    lines += thresholds(record, metrics)
-    diagnosis = Diagnosis.from_dict(record["diagnosis"])
-    advice = [wrap(diagnosis.advice[0].text, "Next: ")] if diagnosis.advice else []
-    return "\n".join([*lines, "", wording.headline(diagnosis), *advice])
-
-
-def thresholds(record: dict[str, Any], metrics: dict[str, Metrics]) -> list[str]:
-    decision, held_out, lines = Decision(**record["decision"]), metrics.get(record["chosen_on"]), []
-    if decision.positive is not None and decision.threshold is not None:
-        name = only(as_targets(record["targets"])).names[decision.positive]
         lines.append(
-            f"Predicts {name} from a probability of {decision.threshold:.3g}"
-            if decision.threshold <= 1
-            else f"Never predicts {name}"
+            f"Held-out {spoken(headline)} not checked. It needs a dev split, or two new {noun}s or groups of a class."
         )
-        if own := held_out and held_out.per_class.get(name):
+    elif also and record["chosen_on"] in metrics:
+        lines.append(f"Held-out {spoken(also)} {metrics[record['chosen_on']].with_interval(also)}")
+    diagnosis = Diagnosis.from_dict(unfolded(record["diagnosis"], run.targets)[name])
+    if "baseline" in diagnosis.errors and "baseline" not in diagnosis.sources:
+        lines.append(f"Baseline {ERROR_NAMES[metric]} {formatter(metric)(diagnosis.errors['baseline'])}, as given")
+    advice = [wrap(diagnosis.advice[0].text, "Next: ")] if diagnosis.advice else []
+    return [*lines, *thresholds(run, name), "", wording.headline(diagnosis), *advice]
+
+
+def thresholds(run: "Run", name: str) -> list[str]:
+    decision: Decision = run.decisions[name]
+    held_out, names, lines = run.scores_of(name).get(run.record["chosen_on"]), run.targets[name].names, []
+    if isinstance(decision, NumberDecision) and decision.margin is not None:
+        lines.append(
+            f"The truth is within {amount(decision.margin)} of the answer {percent(decision.coverage)} of the time"
+        )
+    if isinstance(decision, LabelsDecision) and decision.thresholds:
+        pairs = zip(names, decision.thresholds, strict=True)
+        listed = some((f"{label} {f'{least:.3g}' if least <= 1 else 'never'}" for label, least in pairs), 12)
+        lines.append(wrap(f"Gives each label from a probability of: {listed}"))
+    if decision.positive is not None and decision.threshold is not None:
+        positive = names[decision.positive]
+        lines.append(
+            f"Predicts {positive} from a probability of {decision.threshold:.3g}"
+            if decision.threshold <= 1
+            else f"Never predicts {positive}"
+        )
+        if own := held_out and held_out["per_class"].get(positive):
             counting = ", counting its guesses where it abstains" * (decision.least_confidence is not None)
             lines.append(f"  held-out precision {percent(own['precision'])}, recall {percent(own['recall'])}{counting}")
     if (least := decision.least_confidence) is not None:
         lines.append(f"Abstains below a confidence of {least:.4g}" if least <= 1 else "Abstains on everything")
-        if held_out and held_out.answered_error is not None:
+        if held_out and held_out["answered_error"] is not None:
             lines.append(
-                f"  answers {percent(held_out.answered)} of held-out pictures, "
+                f"  answers {percent(held_out['answered'])} of held-out {NOUNS[run.record['input']]}s, "
                 f"with error {held_out.with_interval('answered_error')}"
             )
     return lines

@@ -1,29 +1,82 @@
 """The pre-trained weights that a recipe needs."""
 
+import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from transferkit.errors import TransferkitError
-from transferkit.models import catalog
-from transferkit.models.loading import Origin
+from transferkit import store
+from transferkit.data.labelled import Labelled
+from transferkit.data.listed import Reading
+from transferkit.data.recognition import input_type
+from transferkit.data.sources import read_labelled
+from transferkit.errors import TransferkitError, without_notes
+from transferkit.inputs.kinds import TEXT
+from transferkit.models import catalog, sources
+from transferkit.models.architecture import Architecture
+from transferkit.models.loading import Origin, check_input
 from transferkit.recipe import Recipe
+from transferkit.split_names import TRAIN
+
+# Above this share of letters outside ASCII, a multilingual backbone is tried too.
+FOREIGN_LETTERS = 0.01
 
 
-def find_origins(recipe: Recipe, backbone: Any, strict: bool = False) -> list[Origin]:
-    """The backbones to choose among. Unless `strict`, those on disk stand in for any that cannot be downloaded."""
-    if backbone != "auto":
-        return [Origin(backbone, weights=recipe.weights, pretrained=recipe.pretrained)]
-    if recipe.weights or not recipe.pretrained:
-        raise TransferkitError(
-            'weights and pretrained=false need an architecture. Name a backbone, such as "resnet18".'
-        )
-    count = 1 if recipe.effort == "quick" else len(catalog.DEFAULTS)
-    return [Origin(name) for name in (catalog.DEFAULTS[:count] if strict else catalog.available(count))]
+def check_backbone(recipe: Recipe, backbone: Any, kind: str) -> None:
+    """Refuse one for another type of input, before its weights are downloaded or any data is decoded."""
+    if isinstance(backbone, str | os.PathLike) and store.is_run(folder := Path(backbone).expanduser()):
+        check_input(Architecture(**store.read_record(folder)["backbone"]["architecture"]), kind)
+    elif isinstance(backbone, str | os.PathLike):
+        check_input(sources.resolve(os.fspath(backbone), recipe.weights, pretrained=False).architecture, kind)
+    else:
+        check_input(Origin(backbone).architecture, kind)
+
+
+def find_origins(recipe: Recipe, backbone: Any, labelled: Labelled) -> list[Origin]:
+    """The backbones to choose among. Those on disk stand in for any that cannot be downloaded."""
+    contents, names = labelled.contents, [backbone]
+    if backbone == "auto":
+        sample = labelled.sample(labelled.rows(TRAIN), 200).tolist()
+        english = contents.kind != TEXT or _is_english(contents.load(sample, 0))
+        names = catalog.available(contents.kind, _automatic(recipe, contents.kind, english))
+    origins = [Origin(name, weights=recipe.weights, pretrained=recipe.pretrained, rate=labelled.rate) for name in names]
+    for setting in ("size", "pad_to"):
+        if all(origin.architecture.sized_by != setting for origin in origins):
+            origins[0].size_in({"size": None, "pad_to": None, setting: getattr(recipe, setting)})
+    return origins
 
 
 def fetch(recipe: Any = None, **settings: Any) -> dict[str, Path | None]:
     """Download the weights that a recipe may use, by default those of `backbone: auto`. Return where each lies."""
     recipe = Recipe() if recipe is None else recipe if isinstance(recipe, Recipe) else Recipe.read(recipe)
     recipe = recipe.replace(**settings)
-    origins = find_origins(recipe, recipe.backbone, strict=True)
+    names: list[str] = []
+    for kind in _input_types(recipe) if recipe.backbone == "auto" else ():
+        names += _automatic(recipe, kind, english=True)
+    origins = [
+        Origin(name, weights=recipe.weights, pretrained=recipe.pretrained) for name in names or [recipe.backbone]
+    ]
     return {origin.architecture.name: origin.source.weights for origin in origins}
+
+
+def _automatic(recipe: Recipe, kind: str, english: bool) -> tuple[str, ...]:
+    if recipe.weights or not recipe.pretrained:
+        raise TransferkitError(
+            'weights and pretrained=false need an architecture. Name a backbone, such as "resnet18".'
+        )
+    return catalog.wanted(kind, recipe.effort, english)
+
+
+def _input_types(recipe: Recipe) -> list[str]:
+    """All of them, unless the recipe or its data says which."""
+    if recipe.input != "auto":
+        return [recipe.input]
+    with suppress(TransferkitError), without_notes():
+        if recipe.data:
+            return [input_type(read_labelled(recipe.data, Reading(label_columns=recipe.label_columns)), None)]
+    return list(catalog.DEFAULTS)
+
+
+def _is_english(texts: list[str]) -> bool:
+    letters = [letter for text in texts for letter in text[:500] if letter.isalpha()]
+    return sum(not letter.isascii() for letter in letters) <= FOREIGN_LETTERS * len(letters)

@@ -20,7 +20,7 @@ from transferkit.errors import DataWarning, TransferkitError
 )
 @click.version_option(__version__, prog_name="transferkit")
 def commands() -> None:
-    """From a folder of labelled images to a fine-tuned model, in seconds.
+    """From labelled images, sound or text to a fine-tuned model, in seconds.
 
     \b
     transferkit fit scans/letters --out runs/letters

@@ -13,7 +13,16 @@ from transferkit import store
 from transferkit.cli.options import Command, as_json, given, open_run, quiet, settings, show
 from transferkit.errors import TransferkitError, fraction, note
 from transferkit.progress import say
-from transferkit.recipe import DECISION_SETTINGS, Recipe
+from transferkit.recipe import DECISION_SETTINGS, Recipe, mapping_or_text
+from transferkit.results import titled
+from transferkit.targets import Classes, pick, unfolded
+
+MOST_PANELS = 24
+_BY_DEFAULT = {
+    "class": "the run always gives the likeliest class",
+    "labels": "the run gives each label from a probability of a half. --positive-class shows one label's curve",
+    "number": "there are too few held-out examples for a range",
+}
 
 
 def _checked_plot(context: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
@@ -39,7 +48,9 @@ def trains_again(command: Command) -> Command:
 @click.argument("source", metavar="RUN_OR_TABLE", type=Path)
 @settings("baseline_error")
 @click.option("--measure", is_flag=True, help="First measure the learning and validation curves, which trains models.")
-@click.option("--metric", help="For a table: error, balanced_accuracy, macro_f1 or weighted_error.")
+@click.option(
+    "--metric", help="For a table: error, balanced_accuracy, macro_f1, weighted_error or mean_absolute_error."
+)
 @trains_again
 @plot
 @as_json
@@ -69,23 +80,19 @@ def diagnose(
     if metric:
         raise TransferkitError("A run is diagnosed by the metric that it was fitted for. Give --metric to fit.")
     run = open_run(source, device)
-    diagnosis = run.diagnose(baseline_error=baseline_error, measure=measure, **given(sources))
-    show(diagnosis, as_json)
-    curves = [each for each in (run.studies.learning_curve(), *run.studies.validation_curves()) if each]
-    if not as_json:
+    result = run.diagnose(baseline_error=mapping_or_text(baseline_error), measure=measure, **given(sources))
+    show(result, as_json)
+    diagnoses, panels = unfolded(result, run.targets), []
+    for name, diagnosis in diagnoses.items():
+        curves = [each for each in (run.studies.learning_curve(name), *run.studies.validation_curves(name)) if each]
+        panels += [titled(name if len(diagnoses) > 1 else None, each) for each in (diagnosis, *curves)]
         change = next((each for each in diagnosis.advice if each.settings), None)
-        if change and run.recipe.data:
-            command = _fit_command(run.given.replace(**change.settings))
-            click.echo(f"\nTo try number {diagnosis.advice.index(change) + 1}:\n  {command}")
-        if not curves:
-            click.echo(
-                f"\nTo measure the advice:\n  {shlex.join(['transferkit', 'diagnose', str(source), '--measure'])}"
-            )
-    return _draw(
-        plot,
-        None if as_json else source / store.STUDIES / "diagnosis.png",
-        *(each.plot for each in (diagnosis, *curves)),
-    )
+        if change and run.recipe.data and not as_json:
+            which = f"number {diagnosis.advice.index(change) + 1}" + f" for {name}" * (len(diagnoses) > 1)
+            click.echo(f"\nTo try {which}:\n  {_fit_command(run.given.replace(**change.settings))}")
+    if len(panels) == len(diagnoses) and not as_json:
+        click.echo(f"\nTo measure the advice:\n  {shlex.join(['transferkit', 'diagnose', str(source), '--measure'])}")
+    return _draw(plot, None if as_json else source / store.STUDIES / "diagnosis.png", *panels[:MOST_PANELS])
 
 
 @click.command()
@@ -126,43 +133,53 @@ def curve(
             raise TransferkitError(
                 f"--sizes {sizes} is not allowed. Use how many, or a list such as 100,200."
             ) from None
-        result = opened.learning_curve(wanted, repeats, target_error=target_error, **given(sources))
+        result = opened.learning_curve(wanted, repeats, target_error=mapping_or_text(target_error), **given(sources))
     show(result, as_json)
-    name = getattr(result, "setting", "learning_curve")
-    _draw(plot, None if as_json else run / store.STUDIES / f"{name}.png", result.plot)
+    curves = unfolded(result, opened.targets)
+    name = getattr(next(iter(curves.values())), "setting", "learning_curve")
+    panels = [titled(target if len(opened.targets) > 1 else None, each) for target, each in curves.items()]
+    _draw(plot, None if as_json else run / store.STUDIES / f"{name}.png", *panels[:MOST_PANELS])
 
 
 @click.command()
 @click.argument("run", type=Path)
 @settings(*DECISION_SETTINGS)
+@click.option("--target", help="Of several targets, which.")
 @click.option("--clear", is_flag=True, help="Remove the stored thresholds.")
 @click.option("--frequency", help="Show precision for this share of the positive class in use.")
 @plot
 @as_json
 @quiet
-def threshold(run: Path, clear: bool, frequency: Any, plot: Path | None, as_json: bool, **options: Any) -> None:
+def threshold(
+    run: Path, target: str | None, clear: bool, frequency: Any, plot: Path | None, as_json: bool, **options: Any
+) -> None:
     """Show what thresholds give on held-out examples, and store those that predict uses."""
     from transferkit.api import summary
 
     opened, changes = open_run(run), given(options)
+    target = pick(opened.targets, target)
     frequency = frequency and fraction("--frequency", frequency)
     # Naming a class only to look at its curve leaves the stored thresholds alone.
     if clear or changes.keys() - {"positive_class"}:
-        opened.set_threshold(**{**(dict.fromkeys(DECISION_SETTINGS) if clear else {}), **changes})
-    results = {"abstention": opened.abstention(), "calibration": opened.calibration()}
-    if (positive := options["positive_class"] or opened.recipe.positive_class) or len(opened.classes) == 2 or frequency:
-        results = {"precision_recall": opened.precision_recall(positive, frequency=frequency), **results}
+        opened.set_threshold(target=target, **{**(dict.fromkeys(DECISION_SETTINGS) if clear else {}), **changes})
+    results, kind = {}, opened.targets[target]
+    positive = options["positive_class"] or opened.rules(target).positive_class
+    if positive or frequency or (isinstance(kind, Classes) and len(kind) == 2):
+        results["precision_recall"] = opened.precision_recall(positive, frequency=frequency, target=target)
+    if kind.names:
+        results |= {"abstention": opened.abstention(target=target), "calibration": opened.calibration(target=target)}
     if as_json:
         click.echo(
             json.dumps(
-                {"decision": asdict(opened.decision), **{name: each.to_dict() for name, each in results.items()}},
+                {
+                    "decision": asdict(opened.decisions[target]),
+                    **{name: each.to_dict() for name, each in results.items()},
+                },
                 indent=1,
             )
         )
     else:
-        stored = summary.thresholds(opened.record, opened.metrics) or [
-            "No threshold is stored: the run always gives the likeliest class."
-        ]
+        stored = summary.thresholds(opened, target) or [f"No threshold is stored: {_BY_DEFAULT[kind.kind]}."]
         click.echo("\n\n".join([*map(repr, results.values()), "\n".join(stored)]))
     _draw(plot, None if as_json else run / store.STUDIES / "thresholds.png", *(each.plot for each in results.values()))
 
@@ -170,7 +187,7 @@ def threshold(run: Path, clear: bool, frequency: Any, plot: Path | None, as_json
 def _draw(asked: Path | None, usual: Path | None, *drawers: Callable[[Any], Any]) -> None:
     from transferkit.analysis import plots
 
-    if path := asked or usual:
+    if drawers and (path := asked or usual):
         try:
             plots.save(path.expanduser(), *drawers)
             say(f"Plot: {path}")
@@ -187,5 +204,6 @@ def _fit_command(recipe: Recipe) -> str:
         if isinstance(value, bool):
             words.append(f"--{flag}" if value else f"--no-{flag}")
         else:
+            value = ",".join(value) if isinstance(value, list) else value
             words += [f"--{flag}", json.dumps(value, ensure_ascii=False) if isinstance(value, dict) else str(value)]
     return shlex.join(words)

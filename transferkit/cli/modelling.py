@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from transferkit import store
-from transferkit.cli.options import as_json, given, open_run, opens_run, quiet, settings, show
+from transferkit.cli.options import as_json, given, in_windows, open_run, opens_run, quiet, settings, show
 from transferkit.errors import TransferkitError
 from transferkit.progress import showing
 from transferkit.recipe import Recipe
@@ -25,8 +25,8 @@ from transferkit.recipe import Recipe
 def fit(source: str | None, overwrite: bool, as_json: bool, **options: Any) -> None:
     """Train a model, and print what was chosen and how well it does.
 
-    DATA_OR_RECIPE is a folder per class, a table with path and label columns, a folder of IDX files, "digits", or a
-    YAML recipe, whose settings the options override.
+    DATA_OR_RECIPE is a folder per class, a table with path or text and label columns, a folder of IDX files,
+    "digits", or a YAML recipe, whose settings the options override.
     """
     from transferkit.api.fitting import train
 
@@ -60,9 +60,12 @@ def evaluate(
 @opens_run
 @click.argument("inputs", nargs=-1, required=True)
 @click.option("--top-k", type=click.IntRange(1), default=1, help="How many classes to give for each input.")
+@in_windows
 @click.option("--out", type=Path, help="A .csv, .tsv or .parquet file. Default: CSV on stdout.")
-def predict(inputs: tuple[str, ...], top_k: int, out: Path | None, **opening: Any) -> None:
-    """Classify files, folders or a table's rows."""
+def predict(
+    inputs: tuple[str, ...], top_k: int, window: float | None, hop: float | None, out: Path | None, **opening: Any
+) -> None:
+    """Answer for files, folders, a table's rows or texts in quotes."""
     from transferkit import tables
 
     _check_output(out, inputs, (".csv", ".tsv", ".txt", ".parquet", ""))
@@ -72,7 +75,7 @@ def predict(inputs: tuple[str, ...], top_k: int, out: Path | None, **opening: An
         readable.append(not all(part.errors))
         return part.columns()
 
-    parts = map(columns, open_run(**opening).predict_batches(list(inputs), top_k=top_k))
+    parts = map(columns, open_run(**opening).predict_batches(_located(inputs), top_k=top_k, window=window, hop=hop))
     if out:
         tables.write_table(out, parts)
     else:
@@ -86,13 +89,20 @@ def predict(inputs: tuple[str, ...], top_k: int, out: Path | None, **opening: An
 @click.command()
 @opens_run
 @click.argument("inputs", nargs=-1, required=True)
+@in_windows
 @click.option("--out", type=Path, required=True, help="A .parquet, .csv or .tsv table, or a .npy array.")
-def embed(inputs: tuple[str, ...], out: Path, **opening: Any) -> None:
+def embed(inputs: tuple[str, ...], window: float | None, hop: float | None, out: Path, **opening: Any) -> None:
     """Write the features that a run's head sees."""
     from transferkit.api.embeddings import write_embeddings
 
     _check_output(out, inputs, (".parquet", ".csv", ".tsv", ".npy"))
-    write_embeddings(out, open_run(**opening).embed_batches(list(inputs)))
+    write_embeddings(out, open_run(**opening).embed_batches(_located(inputs), window=window, hop=hop))
+
+
+def _located(inputs: tuple[str, ...]) -> list[str | Path]:
+    from transferkit.data.sources import as_location
+
+    return [as_location(each) for each in inputs]
 
 
 def _check_output(out: Path | None, inputs: tuple[str, ...], suffixes: tuple[str, ...]) -> None:
@@ -106,7 +116,7 @@ def _check_output(out: Path | None, inputs: tuple[str, ...], suffixes: tuple[str
 
 @click.command()
 @click.argument("recipe", required=False)
-@settings("backbone", "effort")
+@settings("input", "backbone", "effort")
 def fetch(recipe: str | None, **options: Any) -> None:
     """Download pre-trained weights, for use offline."""
     from transferkit.api import weights

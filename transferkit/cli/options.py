@@ -45,6 +45,12 @@ def opens_run(command: Command) -> Command:
     return click.argument("run", type=Path)(device(precision(quiet(command))))
 
 
+def in_windows(command: Command) -> Command:
+    window = click.option("--window", type=float, help="For sound: one row for each so many seconds, with its times.")
+    hop = click.option("--hop", type=float, help="Seconds from one window's start to the next. Default: the window.")
+    return window(hop(command))
+
+
 def open_run(run: Path, device: str = "auto", precision: str = "float32") -> Any:
     from transferkit.api.run import Run
 

@@ -6,19 +6,29 @@ from typing import Any
 
 import numpy as np
 
+from transferkit.errors import excerpt
+from transferkit.inputs.audio import Stretch
+from transferkit.inputs.text import Text
 from transferkit.tables import as_weights, column_key
 
 
 @dataclass(slots=True)
 class Example:
     id: str
-    """A file's path as the user would write it, or a position among examples held in memory."""
+    """A file's path as the user would write it, a text, or a position among examples held in memory."""
     item: Any
-    """A path, encoded bytes, a PIL image, an array or a `Draw`."""
-    label: str | None = None
+    """A path, a `Stretch` of one, a `Text`, encoded bytes, a PIL image, an array or a `Draw`."""
+    labels: tuple[Any, ...] = ()
+    """One for each label column, as it was written."""
     split: str | None = None
     group: str | None = None
     metadata: dict[str, Any] | None = None
+
+    def __str__(self) -> str:
+        """For messages."""
+        if isinstance(self.item, Stretch):
+            return f"{self.id} from {self.item.start:g} s"
+        return repr(excerpt(self.id)) if self.id is self.item and isinstance(self.item, Text) else self.id
 
 
 def metadata_names(examples: Sequence[Example]) -> list[str]:

@@ -1,29 +1,31 @@
-"""Folders of pictures: one per class, at the top or under train, dev and test."""
+"""Folders of files: one per class, at the top or under train, dev and test."""
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 from transferkit import store, tables
 from transferkit.data.examples import Example
+from transferkit.data.labels import ClassFolder
 from transferkit.errors import TransferkitError, counted, note, some
-from transferkit.inputs.kinds import kind_of
+from transferkit.inputs.kinds import AUDIO, CONTENTS, IMAGE, NOUNS, TEXT, kind_of
 from transferkit.split_names import SPLIT_NAMES, TRAIN
-from transferkit.targets import class_name, printable
+from transferkit.targets import printable
 
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__", "icon\r", "$recycle.bin"}
 
 Listing = list[tuple[tuple[str, ...], str]]
-"""For each picture, the folders that lead to it and its path."""
+"""For each file, the folders that lead to it and its path."""
 
 
-def read_unlabelled(folder: Path) -> list[Example]:
-    return [Example(printable(path), path) for _, path in _pictures(folder)]
+def read_unlabelled(folder: Path, wanted: str | None) -> list[Example]:
+    return [Example(printable(path), path) for _, path in _files(folder, wanted)[0]]
 
 
-def read_labelled(folder: Path) -> list[Example]:
-    listing = _pictures(folder)
+def read_labelled(folder: Path, wanted: str | None) -> list[Example]:
+    listing, noun = _files(folder, wanted)
     # Unpacking an archive often leaves the splits inside one more folder.
     wrapped = len({parents[:1] for parents, _ in listing}) == 1 and all(
         len(parents) > 2 and parents[1].lower() in SPLIT_NAMES for parents, _ in listing
@@ -36,16 +38,16 @@ def read_labelled(folder: Path) -> list[Example]:
     for parents, path in listing:
         split = split_of.get(parents[0]) if parents else None
         if len(parents) > level and (split or not level):
-            examples.append(Example(printable(path), path, class_name(parents[level]), split))
+            examples.append(Example(printable(path), path, (ClassFolder(parents[level]),), split))
         else:
             unlabelled.append(printable(path))
     if not examples:
         raise TransferkitError(
-            f"The pictures in {folder} have no labels. Put them in one folder per class, or give a table with "
+            f"The {noun}s in {folder} have no labels. Put them in one folder per class, or give a table with "
             f"path and label columns.{table_hint(folder)}"
         )
     if unlabelled:
-        note(f"Left out {counted(len(unlabelled), 'picture')} in no class's folder: {some(unlabelled, 3)}.")
+        note(f"Left out {counted(len(unlabelled), noun)} in no class's folder: {some(unlabelled, 3)}.")
     used = {parents[: level + 1] for parents, _ in listing}
     homes = {parents[:level] for parents in used if len(parents) > level}
     empty = [
@@ -55,7 +57,7 @@ def read_labelled(folder: Path) -> list[Example]:
         if entry.is_dir() and (*home, entry.name) not in used and not _holds_runs(entry.path)
     ]
     if empty:
-        note(f"Left out {counted(len(empty), 'folder')} with no pictures: {printable(some(empty, 3))}.")
+        note(f"Left out {counted(len(empty), 'folder')} with no {noun}s: {printable(some(empty, 3))}.")
     return examples
 
 
@@ -88,28 +90,27 @@ def _split_folders(folder: Path, listing: Listing) -> dict[str, str]:
     return exact
 
 
-def _pictures(folder: Path) -> Listing:
-    listing, sounds, others = [], [], []
-    for parents, path in _walk(str(folder), (), frozenset()):
-        kind = kind_of(path)
-        if kind == "image":
-            listing.append((parents, path))
-        elif kind == "audio":
-            sounds.append(path)
-        elif parents:  # A licence or a read-me at the top is no surprise.
-            others.append(path)
-    if len(sounds) > len(listing):
-        raise not_pictures(folder, "sound")
+def _files(folder: Path, wanted: str | None) -> tuple[Listing, str]:
+    """Those of the wanted type, or else of the commonest; and what they are called."""
+    found = [(parents, path, kind_of(path)) for parents, path in _walk(str(folder), (), frozenset())]
+    nested = any(parents and kind for parents, _, kind in found)
+    # A licence or a read-me at the top is no surprise.
+    found = [each for each in found if each[0] or each[2] in (IMAGE, AUDIO) or (each[2] and not nested)]
+    counts = Counter(kind for *_, kind in found)
+    # Pictures and clips often have a text beside each, with its caption or its boxes.
+    commonest = max((IMAGE, AUDIO, TEXT), key=lambda kind: counts[kind] / (4 if kind == TEXT else 1))
+    kind = wanted if wanted and counts[wanted] else commonest
+    listing = [(parents, path) for parents, path, own in found if own == kind]
+    others = [path for _, path, own in found if own != kind]
     if not listing:
-        found = f" It holds {some(others, 3)}." if others else ""
-        raise TransferkitError(f"There are no pictures in {folder}.{found}{table_hint(folder)}")
-    if others := sounds + others:
-        note(f"Left out {counted(len(others), 'file')} not named as a picture: {printable(some(others, 3))}.")
-    return listing
-
-
-def not_pictures(location: Path, kind: str) -> TransferkitError:
-    return TransferkitError(f"{location} holds {kind}, and transferkit's backbones take pictures only.")
+        holds = f" It holds {some(others, 3)}." if others else ""
+        missing = f"{NOUNS[wanted]}s" if wanted else "pictures, clips or texts"
+        raise TransferkitError(f"There are no {missing} in {folder}.{holds}{table_hint(folder)}")
+    if wanted not in (None, kind):
+        raise TransferkitError(f"{folder} holds {CONTENTS[kind]}, not {CONTENTS[wanted]}.{table_hint(folder)}")
+    if others:
+        note(f"Left out {counted(len(others), 'file')} not named as a {NOUNS[kind]}: {printable(some(others, 3))}.")
+    return listing, NOUNS[kind]
 
 
 def _entries(folder: str | Path) -> list[os.DirEntry[str]]:

@@ -40,7 +40,7 @@ def read_idx(folder: Path) -> list[Example]:
         if prefix.startswith("emnist"):  # EMNIST stores its pictures transposed.
             images = images.transpose(0, 2, 1)
         examples += [
-            Example(f"{stem}:{row}", image, str(label), split)
+            Example(f"{stem}:{row}", image, (str(label),), split)
             for row, (image, label) in enumerate(zip(images, labels.tolist(), strict=True))
         ]
     return examples

@@ -1,84 +1,184 @@
 """Examples listed in a table."""
 
+import math
 import os
 import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from transferkit.data.examples import Example
-from transferkit.data.folders import not_pictures
-from transferkit.errors import TransferkitError, counted, note, some
-from transferkit.inputs.kinds import kind_of
+from transferkit.errors import TransferkitError, note, some
+from transferkit.inputs.audio import Stretch
+from transferkit.inputs.kinds import AUDIO, TEXT, kind_of
+from transferkit.inputs.text import Text
 from transferkit.split_names import SPLIT_NAMES
 from transferkit.tables import Table, column_key, read_table
-from transferkit.targets import class_name
+from transferkit.targets import class_name, printable
 
-PATH_COLUMNS = ("path", "file", "filename", "file_name", "filepath", "file_path", "image", "image_path")
-LABEL_COLUMNS = ("label", "class", "category", "target")
+PATH_COLUMNS = (
+    *("path", "file", "filename", "file_name", "filepath", "file_path"),
+    *("image", "image_path", "audio", "audio_path"),
+)
+TEXT_COLUMNS = ("text", "sentence", "message", "review", "comment", "body", "content")
+LABEL_COLUMNS = ("label", "labels", "class", "category", "target", "tags")
+PERSON_COLUMNS = tuple(name + suffix for name in ("speaker", "writer", "patient") for suffix in ("", "_id"))
+NO_GROUPS = "none"
 
 
-def read_listed(
-    file: Path, *, labelled: bool, label_column: str | None = None, group_column: str | None = None
-) -> list[Example]:
-    """For training, metadata is every column with no role. For prediction, it is every column but the path."""
-    table = read_table(file, (*PATH_COLUMNS, "text"))
-    keys = {column_key(name): name for name in table.columns}
-    if "text" in keys and not keys.keys() & set(PATH_COLUMNS):
-        raise not_pictures(file, "text")
+@dataclass(frozen=True)
+class Reading:
+    """What a user or a run says about the data."""
 
-    def find(role: str, named: str | None, usual: tuple[str, ...], required: bool = False) -> str | None:
-        wanted = (column_key(named),) if named else usual
-        found = [keys[key] for key in wanted if key in keys]
-        if len(found) > 1 and wanted[0] not in keys:
-            raise TransferkitError(f"In {file}, any of {some(found)} could be the {role}. Rename one to {role!r}.")
-        if not found and required:
-            advice = "Set label_column, or rename one" if role == "label" else "Rename one"
-            raise TransferkitError(f"{file} has no column {wanted[0]!r}, only {some(table.columns, 12)}. {advice}.")
-        return next(iter(found), None)
+    input: str | None = None
+    label_columns: Sequence[str] = ()
+    group_column: str | None = None
+    sample_rate: int | None = None
+    training: bool = False
+    """Other data may lack the group column, and some of several label columns."""
 
-    roles = {"path": find("path", None, PATH_COLUMNS, required=True)}
-    if labelled:
-        roles["label"] = find("label", label_column, LABEL_COLUMNS, required=True)
-        roles["split"] = find("split", None, ("split",))
-        roles["group"] = find("group", group_column, ("group",))
-    cells = {role: table.columns[name] for role, name in roles.items() if name}
-    others = {name: values for name, values in table.columns.items() if name not in roles.values()}
 
-    # A table of predictions spells its paths from the working folder, wherever it was saved.
-    opening = [written for written in cells["path"][:20] if written and isinstance(written, str)]
-    homes = (home for home in (file.parent, Path()) if any(os.path.exists(_locate(home, each)) for each in opening))
-    home = next(homes, file.parent)
-    examples = []
-    for row, written in enumerate(cells["path"]):
-        if not isinstance(written, str | None):
-            raise TransferkitError(f"The column {roles['path']!r} of {file} holds {type(written).__name__}, not paths.")
-        written = (written or "").strip()
-        item = _locate(home, written) if written else None
-        # Predictions repeat the table's own spelling, so that they can be joined to it.
-        name = (item or f"{file}, line {table.lines[row]}") if labelled else written
-        example = Example(name, item, metadata={name: values[row] for name, values in others.items()})
-        if labelled:
-            example.label = class_name(cells["label"][row])
-            example.group = class_name(cells["group"][row]) if "group" in cells else None
-            example.split = _split(file, table, row, class_name(cells["split"][row])) if "split" in cells else None
-        examples.append(example)
-    if 2 * sum(kind_of(example.id) == "audio" for example in examples) > len(examples):
-        raise not_pictures(file, "sound")
-    if labelled:
-        lines = [line for line, example in zip(table.lines, examples, strict=True) if example.label is None]
-        examples = [example for example in examples if example.label is not None]
-        if lines and examples:
-            note(f"Left out {counted(len(lines), 'row')} of {file} with no label, at line {some(lines)}.")
+def read_listed(file: Path, reading: Reading, *, labelled: bool) -> list[Example]:
+    """For training, metadata is every column with no role. For prediction, it is every column but the input."""
+    sheet = _Sheet(file, read_table(file, (*PATH_COLUMNS, *TEXT_COLUMNS)))
+    source, examples = sheet.inputs(reading.input, labelled)
     if not examples:
-        raise TransferkitError(f"{file} has no {'labelled ' if labelled else ''}rows.")
+        raise TransferkitError(f"{file} has no {'labelled ' * labelled}rows.")
+    roles = [source, *(sheet.label(examples, reading) if labelled else ())]
+    others = {name: values for name, values in sheet.table.columns.items() if name not in roles}
+    for row, example in enumerate(examples):
+        example.metadata = {name: values[row] for name, values in others.items()}
     return examples
 
 
-def _split(file: Path, table: Table, row: int, name: str | None) -> str | None:
-    if name is not None and name.lower() not in SPLIT_NAMES:
-        raise TransferkitError(
-            f"{file}, line {table.lines[row]}, has the split {name!r}. Use train, train_dev, dev or test."
+@dataclass(frozen=True)
+class _Sheet:
+    file: Path
+    table: Table
+
+    def find(self, role: str, wanted: Sequence[str], required: bool = False) -> str | None:
+        keys = {column_key(name): name for name in self.table.columns}
+        found = [keys[key] for key in map(column_key, wanted) if key in keys]
+        if len(found) > 1 and wanted[0] not in keys:
+            raise TransferkitError(
+                f"In {self.file}, any of {some(found)} could be the {role}. Rename one to {wanted[0]!r}."
+            )
+        if not found and required:
+            advice = "Set label_column to one or several, or rename one" if role == "label" else "Rename one"
+            raise TransferkitError(
+                f"{self.file} has no column {wanted[0]!r}, only {some(self.table.columns, 12)}. {advice}."
+            )
+        return next(iter(found), None)
+
+    def place(self, row: int) -> str:
+        return f"{self.file}, line {self.table.lines[row]}"
+
+    def inputs(self, wanted: str | None, labelled: bool) -> tuple[str, list[Example]]:
+        """The column that holds the inputs, and an example for each row."""
+        has_text = any(column_key(name) in TEXT_COLUMNS for name in self.table.columns)
+        column = self.find("path", PATH_COLUMNS, required=not has_text)
+        cells = self.table.columns[column] if column else []
+        kinds = [kind_of(cell.strip()) for cell in cells if isinstance(cell, str)]
+        # Beside pictures or clips, a text is their caption; beside anything else, a file's name says where it is from.
+        if has_text and (wanted == TEXT or not column or (not wanted and not set(kinds) - {None, TEXT})):
+            column = str(self.find("text", TEXT_COLUMNS))
+            texts = [Text(printable("" if cell is None else str(cell))) for cell in self.table.columns[column]]
+            names = [self.place(row) if labelled and not text.strip() else text for row, text in enumerate(texts)]
+            return column, list(map(Example, names, texts))
+        # A table of predictions spells its paths from the working folder, wherever it was saved.
+        opening = [written for written in cells[:20] if written and isinstance(written, str)]
+        homes = (self.file.parent, Path())
+        home = next((each for each in homes if any(os.path.exists(_locate(each, name)) for name in opening)), homes[0])
+        examples = []
+        for row, written in enumerate(cells):
+            if not isinstance(written, str | None):
+                raise TransferkitError(
+                    f"The column {column!r} of {self.file} holds {type(written).__name__}, not paths."
+                )
+            written = (written or "").strip()
+            item = _locate(home, written) if written else None
+            # Predictions repeat the table's own spelling, so that they can be joined to it.
+            examples.append(Example((item or self.place(row)) if labelled else written, item))
+        if wanted == AUDIO or 2 * kinds.count(AUDIO) > len(kinds):
+            self._cut(examples, home)
+        return str(column), examples
+
+    def label(self, examples: list[Example], reading: Reading) -> list[str | None]:
+        """Give the examples their labels, splits and groups. Return the columns used up."""
+        wanted: list[Sequence[str]] = [(name,) for name in reading.label_columns] or [LABEL_COLUMNS]
+        names = [self.find("label", each, required=reading.training) for each in wanted]
+        if not any(names):
+            self.find("label", wanted[0], required=True)
+        cells = [self.table.columns[name] if name else [None] * len(examples) for name in names]
+        split = self.find("split", ("split",))
+        for row, (example, labels) in enumerate(zip(examples, zip(*cells, strict=True), strict=True)):
+            example.labels, example.split = labels, self._split(split, row) if split else None
+        if reading.group_column == NO_GROUPS:
+            for example in examples:
+                example.group = None
+            return [*names, split]
+        group = self.find("group", (reading.group_column or "group",))
+        grouping = group or (None if reading.group_column else self._people(examples, names, reading.training))
+        for example, cell in zip(examples, self.table.columns[grouping] if grouping else (), strict=False):
+            example.group = class_name(cell) or example.group
+        return [*names, split, group]
+
+    def _people(self, examples: list[Example], labels: list[str | None], training: bool) -> str | None:
+        """A column of speakers, writers or patients, unless they are what is to be told apart."""
+        column = next((name for name in self.table.columns if column_key(name) in PERSON_COLUMNS), None)
+        if column is None or column in labels:
+            return None
+        people: dict[tuple[int, str], set[Any]] = defaultdict(set)
+        for example, person in zip(examples, self.table.columns[column], strict=True):
+            for position, label in enumerate(example.labels):
+                people[position, str(label)].add(str(person))
+        everyone = set().union(*people.values())
+        if len(everyone) < 2 or (len(people) <= len(everyone) and all(len(each) == 1 for each in people.values())):
+            return None
+        if training:
+            note(f"Rows with the same {column} are held out together. To turn that off, set group_column to none.")
+        return column
+
+    def _cut(self, examples: list[Example], home: Path) -> None:
+        """Stretches of one recording are a group, unless the table has groups of its own."""
+        start, end = (
+            self.find(role, (role, f"{role}_time", f"{role}_seconds", other))
+            for role, other in (("start", "onset"), ("end", "offset"))
         )
-    return name and SPLIT_NAMES[name.lower()]
+        if start is None:
+            if end and column_key(end) != "offset":
+                raise TransferkitError(f"{self.file} has the column {end!r} but no start. Add one, in seconds.")
+            return
+        if end is None:
+            raise TransferkitError(f"{self.file} has the column {start!r} but no end. Add one, in seconds.")
+        for row, example in enumerate(examples):
+            first, last = self._seconds(start, row) or 0.0, self._seconds(end, row)
+            if last is not None and last <= first:
+                raise TransferkitError(f"{self.place(row)}, ends at {last:g} s, which is not after {first:g} s.")
+            if example.item:
+                example.group = printable(Path(os.path.relpath(example.item, home)).as_posix())
+                example.item = Stretch(example.item, first, last)
+
+    def _seconds(self, column: str, row: int) -> float | None:
+        if (cell := class_name(self.table.columns[column][row])) is None:
+            return None
+        try:
+            parts = [float(part) for part in cell.replace(",", ".").split(":")]
+        except ValueError:
+            parts = [-1]
+        if len(parts) > 3 or not all(0 <= part < math.inf for part in parts):
+            raise TransferkitError(
+                f"{self.place(row)}, has the {column} {cell!r}. Use seconds, such as 83.5 or 1:23.5."
+            )
+        return sum(part * 60**power for power, part in enumerate(reversed(parts)))
+
+    def _split(self, column: str, row: int) -> str | None:
+        name = class_name(self.table.columns[column][row])
+        if name is not None and name.lower() not in SPLIT_NAMES:
+            raise TransferkitError(f"{self.place(row)}, has the split {name!r}. Use train, train_dev, dev or test.")
+        return name and SPLIT_NAMES[name.lower()]
 
 
 def _locate(folder: Path, written: str) -> str:

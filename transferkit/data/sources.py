@@ -1,6 +1,7 @@
 """From whatever a user gives as data to a list of examples."""
 
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -11,29 +12,36 @@ from PIL import Image
 from transferkit import store, tables
 from transferkit.data import folders, idx, memory
 from transferkit.data.examples import Example
-from transferkit.data.listed import read_listed
-from transferkit.errors import TransferkitError
-from transferkit.inputs.kinds import kind_of
+from transferkit.data.listed import NO_GROUPS, Reading, read_listed
+from transferkit.errors import TransferkitError, some
+from transferkit.inputs.audio import as_pair
+from transferkit.inputs.kinds import AUDIO, NOUNS, kind_of
+from transferkit.inputs.text import Text
 
 
-def read_labelled(
-    data: Any, *, label_column: str | None = None, group_column: str | None = None, group_required: bool = True
-) -> list[Example]:
-    examples = _read_labelled(data, label_column, group_column)
+def read_labelled(data: Any, reading: Reading) -> list[Example]:
+    examples = _read_labelled(data, reading)
     if not examples:
         raise TransferkitError("The data holds no examples.")
-    if group_column and group_required and not any(example.group for example in examples):
-        raise TransferkitError(f"group_column={group_column!r}, but the data is not a table with that column filled.")
+    if len(examples[0].labels) < len(reading.label_columns):
+        raise TransferkitError(
+            f"The targets are {some(reading.label_columns)}, but the data has one label per example. "
+            "Give a table with those columns, or in Python a mapping from their names to lists."
+        )
+    if reading.training and reading.group_column not in (None, NO_GROUPS) and not any(each.group for each in examples):
+        raise TransferkitError(
+            f"group_column={reading.group_column!r}, but the data is not a table with that column filled."
+        )
     return examples
 
 
-def _read_labelled(data: Any, label_column: str | None, group_column: str | None) -> list[Example]:
+def _read_labelled(data: Any, reading: Reading) -> list[Example]:
     if isinstance(data, str | os.PathLike):
         path = Path(data).expanduser()
         if store.is_run(path):
             raise TransferkitError(f"{path} is a run, not data. To fit it again, give {path / store.RECIPE}.")
         if path.is_dir():
-            return idx.read_idx(path) if idx.image_files(path) else folders.read_labelled(path)
+            return idx.read_idx(path) if idx.image_files(path) else folders.read_labelled(path, reading.input)
         if str(data) == "digits" and not path.exists():
             return _scikit_learn_digits()
         if not path.exists():
@@ -42,49 +50,67 @@ def _read_labelled(data: Any, label_column: str | None, group_column: str | None
             raise TransferkitError(
                 f"{path} is not a folder or a CSV, TSV or Parquet table. Unpack it, or save it as one."
             )
-        return read_listed(path, labelled=True, label_column=label_column, group_column=group_column)
+        return read_listed(path, reading, labelled=True)
     if isinstance(data, tuple) and len(data) == 2:
-        return memory.from_items(*data)
+        return memory.from_items(data[0], reading, data[1])
     if hasattr(data, "columns"):
-        raise TransferkitError("A DataFrame is not read as it is. Give its columns as the pair (paths, labels).")
+        raise TransferkitError(
+            "A DataFrame is not read as it is. Give its columns as the pair (paths or texts, labels)."
+        )
     if memory.is_array(data):
-        raise TransferkitError("An array alone has no labels. Give the pair (pictures, labels).")
-    return memory.from_dataset(data, labelled=True)
+        raise TransferkitError("An array alone has no labels. Give the pair (inputs, labels).")
+    return memory.from_dataset(data, reading, labelled=True)
 
 
-def read_unlabelled(inputs: Any) -> list[Example]:
-    """One picture, an array of them, a Dataset, or any mix of files, folders, tables and pictures."""
-    if memory.is_array(inputs):
-        # NumPy's convention puts colour last, and torch's first. Any other array of three axes is of grey pictures.
-        colour_first = not isinstance(inputs, np.ndarray) and inputs.shape[:1] == (3,)
-        inputs = memory.as_item(inputs)
-        single = inputs.ndim == 2 or (inputs.ndim == 3 and (colour_first or inputs.shape[2] <= 4))
-        return memory.from_items(inputs[None] if single else inputs)
-    if isinstance(inputs, str | os.PathLike | bytes | Image.Image):
-        inputs = [inputs]
+def read_unlabelled(inputs: Any, reading: Reading) -> list[Example]:
+    """One input, an array of them, a Dataset, or any mix of files, folders, tables and inputs."""
+    noun = NOUNS[str(reading.input)]
     if any(kind.__module__.startswith("torch.utils.data") for kind in type(inputs).__mro__):
-        return memory.from_dataset(inputs, labelled=False)
+        return memory.from_dataset(inputs, reading, labelled=False)
+    if hasattr(inputs, "columns"):
+        raise TransferkitError("A DataFrame is not read as it is. Give its column of paths or texts.")
+    if memory.is_array(inputs) and memory.as_item(inputs).dtype.kind in "biuf":
+        return memory.from_items(inputs[None] if _is_single(inputs, reading.input) else inputs, reading)
+    if isinstance(inputs, str | os.PathLike | bytes | Image.Image) or as_pair(inputs):
+        inputs = [as_location(inputs) if isinstance(inputs, str) else inputs]
     if not isinstance(inputs, Iterable):
-        raise TransferkitError(f"A {type(inputs).__name__} is not a picture. Give paths, PIL images or arrays.")
-    given, examples = memory.from_items(list(inputs)), []
+        raise TransferkitError(f"A {type(inputs).__name__} is not a {noun}. Give {noun}s, paths or a table.")
+    given, examples = memory.from_items(inputs, reading), []
     for example in given:
-        path = Path(example.item).expanduser() if isinstance(example.item, str) else None
+        is_path = isinstance(example.item, str) and not isinstance(example.item, Text)
+        path = Path(example.item).expanduser() if is_path else None
         if path and os.path.isdir(path):
-            examples += idx.read_idx(path) if idx.image_files(path) else folders.read_unlabelled(path)
-        elif path and not os.path.exists(path) and (len(given) == 1 or kind_of(path.name) != "image"):
-            raise TransferkitError(f"There is no {path}. Give pictures, folders or a table.")
-        elif path and path.suffix.lower() in tables.SUFFIXES:
-            examples += read_listed(path, labelled=False)
+            examples += idx.read_idx(path) if idx.image_files(path) else folders.read_unlabelled(path, reading.input)
+        elif path and not os.path.exists(path) and (len(given) == 1 or kind_of(path.name) != reading.input):
+            raise TransferkitError(f"There is no {path}. Give {noun}s, folders or a table.")
+        elif path and path.suffix.lower() in tables.SUFFIXES and kind_of(path.name) != reading.input:
+            examples += read_listed(path, reading, labelled=False)
         else:
             example.item = str(path) if path else example.item
             examples.append(example)
     if not examples:
-        raise TransferkitError("There are no inputs. Give pictures, folders or a table.")
+        raise TransferkitError(f"There are no inputs. Give {noun}s, folders or a table.")
     return examples
+
+
+def as_location(given: str) -> str | Path:
+    """A string on its own names a file or a folder if there is one, or if it can be little else."""
+    suffix = os.path.splitext(given)[1].lower()
+    named = (kind_of(given) or suffix in tables.SUFFIXES or given.endswith("/")) and not re.search(r"\s|://", given)
+    return Path(given) if named or (given.strip("./ ") and os.path.exists(os.path.expanduser(given))) else given
+
+
+def _is_single(array: Any, kind: str | None) -> bool:
+    if kind == AUDIO:
+        # Two rows, or a few columns, are the channels of one clip.
+        return array.ndim == 1 or (array.ndim == 2 and (len(array) <= 2 or array.shape[1] <= 8))
+    # NumPy's convention puts colour last, and torch's first. Any other array of three axes is of grey pictures.
+    colour_first = not isinstance(array, np.ndarray) and array.shape[:1] == (3,)
+    return array.ndim == 2 or (array.ndim == 3 and (colour_first or array.shape[2] <= 4))
 
 
 def _scikit_learn_digits() -> list[Example]:
     from sklearn.datasets import load_digits
 
     digits = load_digits()
-    return memory.from_items(np.rint(digits.images * (255 / 16)).astype(np.uint8), digits.target)
+    return memory.from_items(np.rint(digits.images * (255 / 16)).astype(np.uint8), Reading(), digits.target)

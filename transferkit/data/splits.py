@@ -6,15 +6,17 @@ from collections.abc import Sequence
 import numpy as np
 import xxhash
 
+from transferkit.targets import STRANGE, known
+
 # Up to here a set is cross-validated, and nothing is given up.
 MOST_CROSS_VALIDATED = 10_000
 MOST_HELD_OUT = 2_000
 
 
 def find_units(keys: Sequence[str], groups: Sequence[str | None], seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Number the units, which join copies of a picture and members of a group; and give each row its unit's lot.
+    """Number the units, which join copies of an input and members of a group; and give each row its unit's lot.
 
-    A lot is a number from 0 to 1 that depends on the seed and on the unit's group or pixels, and on nothing else: not
+    A lot is a number from 0 to 1 that depends on the seed and on the unit's group or content, and on nothing else: not
     on its label, its file's name or the other examples.
     """
     leader: dict[str, str] = {}
@@ -32,6 +34,28 @@ def find_units(keys: Sequence[str], groups: Sequence[str | None], seed: int) -> 
     names = [find(f"pixels {key}") for key in keys]
     lots = np.array([xxhash.xxh3_64_intdigest(name.encode(), seed) for name in names], np.uint64) / 2.0**64
     return np.unique(lots, return_inverse=True)[1], lots
+
+
+def strata(truths: Sequence[np.ndarray]) -> np.ndarray:
+    """What splits keep in proportion: each example's rarest class or label; for numbers alone, its fifth of them."""
+    named = [truth for truth in truths if truth.ndim == 2 or truth.dtype.kind != "f"]
+    if not named:
+        has = known(truths[0])
+        fifths = np.digitize(truths[0], np.quantile(truths[0][has], [0.2, 0.4, 0.6, 0.8])) if has.any() else 0
+        return np.where(has, fifths, 5)
+    if len(truths) == 1 and named[0].ndim == 1:
+        return named[0].clip(STRANGE)
+    found, rarity, offset = np.zeros(len(named[0]), int), np.full(len(named[0]), np.inf), 1
+    for truth in named:
+        if truth.ndim == 2:
+            sizes = np.where(truth == 1, np.nansum(truth, 0), np.inf)
+            own, size = sizes.argmin(1), sizes.min(1)
+        else:
+            own = truth.clip(0)
+            size = np.where(truth < 0, np.inf, np.bincount(own, truth >= 0)[own])
+        found, rarity = np.where(size < rarity, own + offset, found), np.minimum(size, rarity)
+        offset += own.max(initial=0) + 1
+    return found
 
 
 def held_out_share(count: int, classes: int, largest: float) -> float:
@@ -104,9 +128,11 @@ def folds(labels: np.ndarray, units: np.ndarray, count: int) -> np.ndarray:
 
 
 def checkable(labels: np.ndarray, parts: np.ndarray) -> np.ndarray:
-    """Which rows have a class that is still seen when their own part is left out."""
-    pairs = np.unique(np.stack([labels, parts]), axis=1)
-    return np.bincount(pairs[0])[labels] > 1
+    """Which rows have a label, and a class that is still seen when their own part is left out."""
+    has = known(labels)
+    classes = np.where(has, labels + 1 if labels.dtype.kind != "f" else 1, 0)
+    pairs = np.unique(np.stack([classes, parts]), axis=1)
+    return has & (np.bincount(pairs[0])[classes] > 1)
 
 
 def _rank_within(groups: np.ndarray) -> np.ndarray:

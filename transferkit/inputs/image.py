@@ -2,14 +2,14 @@
 
 import io
 import math
-import os
 import warnings
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from transferkit.errors import TransferkitError, first_line
+from transferkit.errors import UnreadableError, first_line
+from transferkit.inputs.kinds import open_file
 
 MOST_PIXELS = 170_000_000
 # Every input size up to this one is made from the same reduced picture, so that a search decodes each file once.
@@ -21,19 +21,15 @@ FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "JPEG2000", "PPM
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-class UnreadableError(TransferkitError):
-    """One input cannot be used. The message gives the cause without the input's name."""
-
-
-def decode(source: Any, size: int = REDUCED_SIDE) -> np.ndarray:
-    """The picture as height x width x 3 bytes, with each side reduced to what an input of `size` needs."""
-    side = max(size, REDUCED_SIDE)
+def decode(source: Any, size: int | None = REDUCED_SIDE) -> np.ndarray:
+    """The picture as height x width x 3 bytes, with each side reduced to what an input of `size` needs, if any."""
+    side = MOST_PIXELS if size is None else max(size, REDUCED_SIDE)
     try:
         if isinstance(source, Image.Image):
             return _reduce(source.copy(), side)
         if isinstance(source, np.ndarray | list):
             return _reduce(_from_array(np.asarray(source)), side)
-        with io.BytesIO(source) if isinstance(source, bytes) else _open(source) as file:
+        with io.BytesIO(source) if isinstance(source, bytes) else open_file(source) as file:
             picture = Image.open(file, formats=FORMATS)
             if picture.width * picture.height > MOST_PIXELS:
                 raise Image.DecompressionBombError
@@ -68,13 +64,6 @@ def to_bytes(array: np.ndarray) -> np.ndarray:
     sixteen_bits = (array.dtype.kind == "u" and array.itemsize == 2) or high > 2 * 255
     factor = 1 / 257 if sixteen_bits else 255 if high < 2 else 1
     return np.rint(array * np.float32(factor)).clip(0, 255).astype(np.uint8)
-
-
-def _open(path: Any) -> io.BufferedReader:
-    # Opening a named pipe would wait for ever, and its size is 0 too.
-    if os.stat(path).st_size == 0:
-        raise UnreadableError("the file is empty")
-    return open(path, "rb")
 
 
 def _from_array(array: np.ndarray) -> Image.Image:

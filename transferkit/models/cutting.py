@@ -1,20 +1,19 @@
-"""Cutting a backbone into a frozen trunk, whose output can be cached, and a tail that trains."""
+"""Cutting a traced network into a frozen trunk, whose output can be cached, and a tail that trains."""
 
 from collections import deque
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import fx
 from torch.utils import _pytree as pytree
 
 from transferkit.errors import first_line
-from transferkit.models.backbone import Backbone
+from transferkit.models.backbone import UncuttableError
 from transferkit.models.tracing import run_steps
 
-
-class UncuttableError(Exception):
-    """Why the trunk's output cannot be cached."""
+if TYPE_CHECKING:
+    from transferkit.models.image import ImageBackbone
 
 
 @dataclass(frozen=True)
@@ -25,13 +24,9 @@ class _Slot:
     constant: Any = None
 
 
-class Cut:
-    """`tail(trunk(images))` equals `backbone(images)`, and each tensor between them has one row per example."""
-
-    def __init__(self, backbone: Backbone, frozen: int, example: torch.Tensor | None = None) -> None:
-        self.backbone, self.frozen = backbone, frozen
-        if self.after_pooling:
-            return
+class TracedCut:
+    def __init__(self, backbone: "ImageBackbone", frozen: int, example: torch.Tensor | None = None) -> None:
+        self.backbone = backbone
         if not isinstance(backbone.body, fx.GraphModule):
             raise UncuttableError(backbone.obstacle)
         self.body = backbone.body
@@ -52,23 +47,15 @@ class Cut:
             self._learn_slots(backbone.probe(1) if example is None else example[:1])
 
     @property
-    def after_pooling(self) -> bool:
-        return self.frozen == self.backbone.depth
-
-    @property
     def names(self) -> list[str]:
-        """One for each tensor that the trunk gives. Which these are depends on the layers after the cut too."""
+        """Which tensors cross depends on the layers after the cut too."""
         return [f"{self.crossing} {position}" for position, slot in enumerate(self.slots) if slot.kind == "rows"]
 
     def trunk(self, images: torch.Tensor) -> list[torch.Tensor]:
-        if self.after_pooling:
-            return [self.backbone(images)]
         leaves, _ = self._run_trunk(images)
         return [leaf for leaf, slot in zip(leaves, self.slots, strict=True) if slot.kind == "rows"]
 
     def tail(self, tensors: list[torch.Tensor]) -> torch.Tensor:
-        if self.after_pooling:
-            return tensors[0].float()
         if not torch.is_autocast_enabled(tensors[0].device.type):
             tensors = [each.to(self.backbone.mean.dtype) if each.is_floating_point() else each for each in tensors]
         remaining = iter(tensors)

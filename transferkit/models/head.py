@@ -1,5 +1,7 @@
 """The new head that sits on a backbone."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import nn
 
@@ -47,9 +49,26 @@ class Head(nn.Module):
             return nn.functional.linear(features, self.weight, self.bias)
 
     @torch.no_grad()
-    def sharpen(self, factor: float) -> None:
-        self.weight.mul_(factor)
-        self.bias.mul_(factor)
+    def sharpen(self, factors: torch.Tensor, shifts: torch.Tensor | None = None) -> None:
+        """Multiply each output by its factor, and add its shift."""
+        self.weight.mul_(factors.to(self.bias)[:, None])
+        self.bias.mul_(factors.to(self.bias)).add_(0 if shifts is None else shifts.to(self.bias))
+
+    @classmethod
+    @torch.no_grad()
+    def side_by_side(cls, heads: Sequence["Head"]) -> "Head":
+        """One head with the outputs of several, which must standardise alike."""
+        first, bias = heads[0], torch.cat([head.bias for head in heads])
+        landmarks = torch.cat([head.landmarks for head in heads])
+        if len(heads) == 1 or not len(landmarks):
+            return cls(first.mean, first.scale, landmarks, torch.cat([head.weight for head in heads]), bias)
+        # An example that has several labels is a landmark of several heads, and is kept once.
+        rows = landmarks.cpu().numpy()
+        found = {row.tobytes(): at for at, row in enumerate(rows)}
+        kept, columns = torch.tensor([found[row.tobytes()] for row in rows]).to(bias.device).unique(return_inverse=True)
+        weight = torch.block_diag(*(head.weight for head in heads))
+        weight = weight.new_zeros(len(bias), len(kept)).index_add(1, columns, weight)
+        return cls(first.mean, first.scale, landmarks[kept], weight, bias)
 
     def saved_state(self) -> dict[str, torch.Tensor]:
         # The solver rounds landmarks to half precision, so this loses nothing and halves the largest tensor.

@@ -1,4 +1,4 @@
-"""Building a network without its old head, from timm, torchvision, Transformers or a user's module."""
+"""Building a network for pictures without its old head, from timm, torchvision, Transformers or a user's module."""
 
 import copy
 import inspect
@@ -49,7 +49,7 @@ def build(architecture: Architecture, size: int, weights: Path | State | None, m
         assert module is not None
         network = _without_head(copy.deepcopy(module).cpu().float(), architecture, size)
     if isinstance(weights, dict):
-        _load(network, weights, architecture.name, partial=True)
+        load_fitting(network, weights, architecture.name, partial=True)
     return Headless(network.to(memory_format=architecture.layout))
 
 
@@ -68,7 +68,7 @@ def read_weights(file: Path) -> State:
         ) from error
 
 
-def _load(network: nn.Module, state: State, name: str, partial: bool = False) -> None:
+def load_fitting(network: nn.Module, state: State, name: str, partial: bool = False) -> None:
     """Load what fits. Weights of an old head are passed over; a weight left random is an error."""
     own = network.state_dict()
     fitting = {key: tensor for key, tensor in state.items() if key in own and own[key].shape == tensor.shape}
@@ -103,7 +103,7 @@ def _timm(architecture: Architecture, size: int, file: Path | None) -> nn.Module
     if not state.keys() >= dict(network.named_parameters()).keys():
         # timm passes over missing weights in silence. Those that it left random differ between two loads.
         again = load().state_dict()
-        _load(
+        load_fitting(
             network,
             {key: tensor for key, tensor in network.state_dict().items() if tensor.equal(again[key])},
             architecture.name,
@@ -129,7 +129,7 @@ def _torchvision(architecture: Architecture, size: int, file: Path | None) -> nn
         state = read_weights(file)
         for old in ("norm.1", "norm.2", "conv.1", "conv.2") if dotted else ():
             state = {key.replace(old, old.replace(".", "")): tensor for key, tensor in state.items()}
-        _load(network, state, architecture.name)
+        load_fitting(network, state, architecture.name)
     return network
 
 
@@ -162,40 +162,50 @@ def _without_head(network: nn.Module, architecture: Architecture, size: int) -> 
     return network
 
 
+def transformers_config(architecture: Architecture, **overrides: Any) -> Any:
+    import transformers
+
+    settings = json.loads(json.dumps(architecture.config)) | overrides
+    return transformers.AutoConfig.for_model(settings.pop("model_type"), **settings)
+
+
+def from_transformers(kind: Any, config: Any, state: State | None, name: str, whole: bool) -> nn.Module:
+    """Unless `whole`, the state is the part that a run kept."""
+    import transformers
+
+    if state is None:
+        return kind(config).float()
+    verbosity, bars = transformers.logging.get_verbosity(), transformers.logging.is_progress_bar_enabled()
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        # Going through Transformers translates the names that its other versions gave to the same weights.
+        network, report = kind.from_pretrained(
+            None, config=config, state_dict=state, dtype=torch.float32, output_loading_info=True
+        )
+    except RuntimeError as error:
+        raise TransferkitError(f"The weights do not fit {name}: {first_line(error)}.") from error
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+        if bars:
+            transformers.logging.enable_progress_bar()
+    missing = sorted(key for key in report["missing_keys"] if not key.startswith("pooler."))
+    if missing and whole:
+        raise TransferkitError(f"The weights do not fit {name}: they lack {some(missing, 3)}.")
+    return network
+
+
 def _transformers(architecture: Architecture, size: int, weights: Path | State | None) -> Headless:
     import transformers
 
-    settings = json.loads(json.dumps(architecture.config))
-    config = transformers.AutoConfig.for_model(settings.pop("model_type"), **settings)
+    config = transformers_config(architecture)
     config = getattr(config, "vision_config", config)
     kind = transformers.MODEL_MAPPING[type(config)]
     kind = kind[0] if isinstance(kind, tuple) else kind
     if kind.main_input_name != "pixel_values":
-        raise TransferkitError(
-            f"{architecture.name} takes {kind.main_input_name.replace('_', ' ')}, not pictures. "
-            'Use an image backbone, such as "convnext_tiny.fb_in22k", "resnet18" or "auto".'
-        )
-    if weights is None:
-        network = kind(config).float()
-    else:
-        verbosity, bars = transformers.logging.get_verbosity(), transformers.logging.is_progress_bar_enabled()
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
-        try:
-            # Going through Transformers translates the names that its other versions gave to the same weights.
-            state = read_weights(weights) if isinstance(weights, Path) else weights
-            network, report = kind.from_pretrained(
-                None, config=config, state_dict=state, dtype=torch.float32, output_loading_info=True
-            )
-        except RuntimeError as error:
-            raise TransferkitError(f"The weights do not fit {architecture.name}: {first_line(error)}.") from error
-        finally:
-            transformers.logging.set_verbosity(verbosity)
-            if bars:
-                transformers.logging.enable_progress_bar()
-        missing = sorted(key for key in report["missing_keys"] if not key.startswith("pooler."))
-        if missing and isinstance(weights, Path):
-            raise TransferkitError(f"The weights do not fit {architecture.name}: they lack {some(missing, 3)}.")
+        raise TransferkitError(f"{architecture.name} takes {kind.main_input_name.replace('_', ' ')}, not pictures.")
+    state = read_weights(weights) if isinstance(weights, Path) else weights
+    network: Any = from_transformers(kind, config, state, architecture.name, whole=isinstance(weights, Path))
     # Most ViT checkpoints hold no weights for this pooler, which would be left random.
     if hasattr(getattr(network, "pooler", None), "dense"):
         network.pooler = None

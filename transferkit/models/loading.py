@@ -16,10 +16,15 @@ from torch import nn
 
 from transferkit import store
 from transferkit.errors import TransferkitError
-from transferkit.models import libraries, sources
-from transferkit.models.architecture import Architecture
+from transferkit.inputs.kinds import AUDIO, CONTENTS, IMAGE, TEXT
+from transferkit.models import catalog, encoders, libraries, sources
+from transferkit.models.architecture import SPECTROGRAM, Architecture
 from transferkit.models.backbone import Backbone, update_digest
+from transferkit.models.image import ImageBackbone
 from transferkit.models.libraries import State
+from transferkit.recipe import Recipe
+
+USUAL_RATE = 44_100
 
 
 def backbone(
@@ -28,6 +33,8 @@ def backbone(
     depth: int | str = "all",
     pooling: str | None = None,
     size: int | None = None,
+    pad_to: int | None = None,
+    sample_rate: int | None = None,
     weights: str | os.PathLike[str] | None = None,
     pretrained: bool = True,
     mean: Sequence[float] | None = None,
@@ -35,10 +42,25 @@ def backbone(
 ) -> Backbone:
     """Load a backbone from a name, a local folder or file, an earlier run, or an `nn.Module`, which is copied.
 
-    It keeps every layer, its usual pooling and its usual input size unless told otherwise.
+    It keeps every layer, its usual pooling and its usual input size unless told otherwise. For sound,
+    `sample_rate` is that of the spectrogram or the spectrum.
     """
-    origin = Origin(source, weights=os.fspath(weights) if weights else None, pretrained=pretrained, mean=mean, std=std)
-    return origin.load(size).truncated(depth, pooling)
+    Recipe(pad_to="auto" if pad_to is None else pad_to, sample_rate=sample_rate)
+    file = os.fspath(weights) if weights else None
+    origin = Origin(source, weights=file, pretrained=pretrained, mean=mean, std=std, rate=sample_rate)
+    return origin.load(origin.size_in({"size": size, "pad_to": pad_to})).truncated(depth, pooling)
+
+
+def check_input(architecture: Architecture, kind: str) -> None:
+    """Refuse a backbone for another type of input."""
+    if architecture.input != kind:
+        fitting = [*catalog.DEFAULTS[kind][:2], "auto"]
+        if (architecture.input, kind) == (IMAGE, AUDIO) and architecture.library != "module":
+            fitting.insert(0, f"{SPECTROGRAM}:{architecture.name}")
+        raise TransferkitError(
+            f"{architecture.name} takes {CONTENTS[architecture.input]}, not {CONTENTS[kind]}, which the data holds. "
+            f"Use one of these as backbone: {', '.join(dict.fromkeys(fitting))}."
+        )
 
 
 class Origin:
@@ -52,6 +74,7 @@ class Origin:
         pretrained: bool = True,
         mean: Sequence[float] | None = None,
         std: Sequence[float] | None = None,
+        rate: int | None = None,
     ) -> None:
         self._network: nn.Module | None = None
         """Kept if it takes any size, and then shared by the backbones that are loaded."""
@@ -74,6 +97,17 @@ class Origin:
             raise TransferkitError(f"A {type(source).__name__} is not a backbone. Use a name, a path or an nn.Module.")
         known = self.source.architecture
         self.architecture = replace(known, mean=tuple(mean or known.mean), std=tuple(std or known.std))
+        if known.input == AUDIO and not self.ready:
+            usual = known.preprocessing.get("sampling_rate", USUAL_RATE)
+            self.architecture = replace(self.architecture, rate=rate or usual)
+
+    def size_in(self, settings: Mapping[str, Any]) -> int | None:
+        """The size that these settings ask for, if any."""
+        own = self.architecture
+        given = {name: settings[name] for name in ("size", "pad_to") if settings[name] not in (None, "auto")}
+        if strange := [name for name in given if name != own.sized_by]:
+            raise TransferkitError(f"{strange[0]} does not apply to {own.name}. Leave it out.")
+        return given.get(str(own.sized_by))
 
     def digest(self) -> str:
         """The same for the same architecture and weights, wherever they lie."""
@@ -90,9 +124,13 @@ class Origin:
         architecture = self.architecture
         if self.ready is not None:
             if size not in (None, self.ready.size):
-                raise TransferkitError(f"size={size}, but this backbone comes at {self.ready.size}. Leave size out.")
+                raise TransferkitError(
+                    f"{architecture.sized_by}={size}, but this backbone comes at {self.ready.size}. Leave it out."
+                )
             return copy.deepcopy(self.ready).cpu().eval().requires_grad_(False)
-        size = size or architecture.size
+        size = architecture.size if size is None else size
+        if architecture.family not in (IMAGE, SPECTROGRAM):
+            return encoders.build(architecture, size, self.source.weights, self.source.tokenizer)
         if size % architecture.patch:
             near = max(round(size / architecture.patch), 1) * architecture.patch
             raise TransferkitError(
@@ -101,12 +139,21 @@ class Origin:
         network = self._network or libraries.build(architecture, size, self.source.weights, self.source.module)
         if architecture.config.get("fixed_size") is False:
             self._network = network
-        loaded = Backbone(network, architecture, size)
+        loaded = _seeing(network, architecture, size)
         if architecture.library == "module":
             # The same weights under edited code must not find each other's features in the cache.
             behaviour = xxhash.xxh3_64_hexdigest(loaded(loaded.probe(1)).numpy().tobytes())
             loaded.architecture = replace(architecture, config={**architecture.config, "behaviour": behaviour})
         return loaded
+
+
+def _seeing(network: nn.Module, architecture: Architecture, size: int) -> Backbone:
+    image = ImageBackbone(network, architecture, size)
+    if architecture.family == IMAGE:
+        return image
+    from transferkit.models.spectrogram import Spectrogram
+
+    return Spectrogram(image, architecture)
 
 
 def saved_state(backbone: Backbone) -> State:
@@ -141,14 +188,16 @@ def rebuild(description: Mapping[str, Any], state: State | None = None, module: 
             f"This run was trained on your own {architecture.name} module, and a run holds no code. "
             f"Load it in Python with tk.load(path, module={architecture.name}(...))."
         )
-    prefix = "backbone.network."
+    prefix, size = "backbone.network.", description["size"]
     weights = state and {name.removeprefix(prefix): state[name] for name in state if name.startswith(prefix)}
     # Building draws random weights, which must not disturb the caller's random numbers.
     with torch.random.fork_rng(devices=[]):
-        network = libraries.build(architecture, description["size"], weights, module)
-    rebuilt = Backbone(network, architecture, description["size"]).truncated(
-        description["depth"], description["pooling"]
-    )
+        if architecture.family in (IMAGE, SPECTROGRAM):
+            whole = _seeing(libraries.build(architecture, size, weights, module), architecture, size)
+        else:
+            stored = state["backbone.tokenizer"].numpy().tobytes() if state and architecture.family == TEXT else b""
+            whole = encoders.build(architecture, size, weights, stored)
+    rebuilt = whole.truncated(description["depth"], description["pooling"])
     if state is not None:
         rebuilt.tuned_on = frozenset(digest.tobytes().hex() for digest in state["tuned_on"].numpy())
         found, expected = rebuilt(rebuilt.probe(1)), state["check"]

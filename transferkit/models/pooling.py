@@ -9,6 +9,8 @@ import torch
 from torch.nn import functional
 
 GRID_SIDES = {"mean": 1, "grid2": 2, "grid4": 4}
+COLUMNS = "columns"
+"""For a spectrogram: each moment keeps a vector of its own, with the low and the high half of the bands apart."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Tap:
         return min(GRID_SIDES[pooling], self.side)
 
     def width(self, pooling: str) -> int:
-        return self.channels * self.grid(pooling) ** 2
+        return self.channels * (min(2, self.side) if pooling == COLUMNS else self.grid(pooling) ** 2)
 
     def pool(self, value: torch.Tensor, pooling: str) -> torch.Tensor:
         if self.layout == "vector":
@@ -46,8 +48,11 @@ class Tap:
             value = value[:, -side * side :].unflatten(1, (side, side))
         if self.layout == "channels_first":
             value = value.permute(0, 2, 3, 1)
-        averages = _averages(value.shape[1], value.shape[2], self.grid(pooling), value.device)
         with torch.autocast(value.device.type, enabled=False):
+            if pooling == COLUMNS:
+                halves = _averages(value.shape[1], 1, min(2, self.side), value.device)[:: min(2, self.side)]
+                return (halves @ value.float().transpose(1, 2)).flatten(2)
+            averages = _averages(value.shape[1], value.shape[2], self.grid(pooling), value.device)
             return (averages @ value.float().flatten(1, 2)).flatten(1)
 
 

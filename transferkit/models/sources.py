@@ -12,8 +12,21 @@ import xxhash
 from torch import nn
 
 from transferkit.errors import TransferkitError, first_line
-from transferkit.models import hub
-from transferkit.models.architecture import IMAGENET_MEAN, IMAGENET_STD, Architecture
+from transferkit.inputs.kinds import IMAGE, TEXT
+from transferkit.models import configs, hub
+from transferkit.models.architecture import IMAGENET_MEAN, IMAGENET_STD, SPECTROGRAM, WAV2VEC2, Architecture
+
+SHORT_NAMES = {
+    **{f"whisper-{size}": f"openai/whisper-{size}" for size in ("tiny", "base", "small", "medium", "large-v3")},
+    **{name: f"facebook/{name}" for name in ("wav2vec2-base", "wav2vec2-base-960h")},
+    **{
+        name: f"sentence-transformers/{name}" for name in ("all-MiniLM-L6-v2", "all-MiniLM-L12-v2", "all-mpnet-base-v2")
+    },
+    "distilbert-base-uncased": "distilbert/distilbert-base-uncased",
+    "bert-base-uncased": "google-bert/bert-base-uncased",
+    "roberta-base": "FacebookAI/roberta-base",
+}
+SPECTROGRAM_SIZE = 128
 
 
 @dataclass(frozen=True)
@@ -21,10 +34,13 @@ class Source:
     architecture: Architecture
     weights: Path | None = None
     module: nn.Module | None = None
+    tokenizer: bytes = b""
 
 
 def resolve(name: str, weights: str | None = None, pretrained: bool = True) -> Source:
     """Look the name up, and download its weights if they are wanted and not on disk."""
+    if match := re.fullmatch(rf"{SPECTROGRAM}:(.+)", name):
+        return _as_spectrogram(resolve(match[1], weights, pretrained))
     file = Path(weights).expanduser() if weights else None
     if file and not file.is_file():
         raise TransferkitError(f"weights={weights!r} is not a file.")
@@ -34,6 +50,10 @@ def resolve(name: str, weights: str | None = None, pretrained: bool = True) -> S
         source = _local(path, download)
     elif match := re.fullmatch(r"torchvision[:/](.+)", name):
         source = _torchvision(match[1], download)
+    elif match := re.fullmatch(r"torchaudio[:/.](?:pipelines\.)?(.+)", name):
+        source = _torchaudio(match[1].upper(), download)
+    elif name in SHORT_NAMES and not path.exists():
+        source = _hub(SHORT_NAMES[name], download)
     elif "/" not in (short := re.sub(r"^(hf[-_]hub:)?timm[:/]", "", name)) and not (
         path.is_dir() and path.name != short
     ):
@@ -47,6 +67,11 @@ def resolve(name: str, weights: str | None = None, pretrained: bool = True) -> S
 
 def from_module(module: nn.Module) -> Source:
     """A user's module. Its code cannot be saved, so its identity covers what can be seen of it."""
+    if getattr(module, "main_input_name", "pixel_values") != "pixel_values":
+        raise TransferkitError(
+            f"A module is taken to be for pictures, which a {type(module).__name__} is not. Give its name; or save it "
+            "with its tokenizer or feature extractor through save_pretrained, and give that folder."
+        )
     first = next((each for each in module.modules() if isinstance(each, nn.Conv2d)), None)
     grey = first is not None and first.in_channels == 1
     known = getattr(module, "pretrained_cfg", None) or {}
@@ -59,6 +84,14 @@ def from_module(module: nn.Module) -> Source:
     return Source(
         Architecture("module", type(module).__name__, size, tuple(mean), tuple(std), config=config), None, module
     )
+
+
+def _as_spectrogram(source: Source) -> Source:
+    own = source.architecture
+    if own.family != IMAGE:
+        raise TransferkitError(f"A spectrogram goes into an image backbone, which {own.name} is not.")
+    size = max(round(SPECTROGRAM_SIZE / own.patch), 1) * own.patch
+    return replace(source, architecture=replace(own, name=f"{SPECTROGRAM}:{own.name}", family=SPECTROGRAM, size=size))
 
 
 def _resembled(module: nn.Module) -> list[str]:
@@ -144,14 +177,36 @@ def _torchvision(name: str, download: bool) -> Source:
     return Source(architecture, file)
 
 
+def _torchaudio(name: str, download: bool) -> Source:
+    from torchaudio import pipelines
+
+    bundles = {key: each for key, each in vars(pipelines).items() if isinstance(each, pipelines.Wav2Vec2Bundle)}
+    if name not in bundles:
+        close = difflib.get_close_matches(name, bundles, n=3) or ["WAV2VEC2_BASE"]
+        raise TransferkitError(f"torchaudio has no speech encoder {name!r}. Did you mean {' or '.join(close)}?")
+    bundle, full_name = bundles[name], f"torchaudio:{name}"
+    # A bundle has no public way to build its model without downloading the weights.
+    config = {"model_type": bundle._model_type, "arguments": json.loads(json.dumps(bundle._params))}
+    hearing = {"sampling_rate": int(bundle.sample_rate), "do_normalize": bundle._normalize_waveform}
+    file = Path(torch.hub.get_dir(), "checkpoints", bundle._path.rpartition("/")[2])
+    if download and not file.exists():
+        try:
+            bundle.get_model(dl_kwargs={"weights_only": True})
+        except OSError as error:
+            raise hub.UnavailableError(full_name, f"they cannot be downloaded ({first_line(error)})") from None
+    return Source(Architecture("torchaudio", full_name, 0, config=config, family=WAV2VEC2, preprocessing=hearing), file)
+
+
 def _hub(repository: str, download: bool) -> Source:
-    config = _read_json(hub.obtain(repository, "config.json", asked_as=repository))
-    preprocessing = {}
-    if "model_type" in config and "architecture" not in config:
-        _check_takes_pictures(repository, config)
-        preprocessing = _read_json(hub.obtain(repository, "preprocessor_config.json", asked_as=repository))
+    def obtain(name: str) -> Path:
+        return hub.obtain(repository, name, asked_as=repository)
+
+    config = _read_json(obtain("config.json"))
+    family = configs.family_of(repository, config)
+    preprocessing = {} if family in (None, TEXT) else _read_json(obtain("preprocessor_config.json"))
+    tokenizer = configs.tokenizer_of(repository, lambda: obtain("tokenizer.json")) if family == TEXT else b""
     weights = hub.obtain(repository, *hub.WEIGHT_FILES, asked_as=repository) if download else None
-    return Source(_from_config(repository, config, preprocessing), weights)
+    return Source(_from_config(repository, config, preprocessing, tokenizer), weights, tokenizer=tokenizer)
 
 
 def _local(path: Path, needs_weights: bool) -> Source:
@@ -175,40 +230,18 @@ def _local(path: Path, needs_weights: bool) -> Source:
         _read_json(folder / "config.json"),
         _read_json(preprocessor) if preprocessor.exists() else {},
     )
-    return Source(_from_config(folder.resolve().name, config, preprocessing), next(iter(files), None))
+    is_text = configs.family_of(str(folder), config) == TEXT
+    tokenizer = configs.tokenizer_of(str(folder), lambda: folder / "tokenizer.json") if is_text else b""
+    architecture = _from_config(folder.resolve().name, config, preprocessing, tokenizer)
+    return Source(architecture, next(iter(files), None), tokenizer=tokenizer)
 
 
-def _from_config(name: str, config: dict[str, Any], preprocessing: dict[str, Any]) -> Architecture:
-    if "architecture" in config:
-        settings = config.get("pretrained_cfg", config)
-        model = _timm(config["architecture"], download=False).architecture.config["model"]
-        return _timm_architecture(name, model, settings, config.get("model_args"))
-    _check_takes_pictures(name, config)
-    vision = config.get("vision_config", config)
-    size = preprocessing.get("crop_size") or preprocessing.get("size") or vision.get("image_size") or 224
-    patch = vision.get("patch_size")
-    return Architecture(
-        "transformers",
-        name,
-        min(filter(None, size.values())) if isinstance(size, dict) else size,
-        tuple(preprocessing.get("image_mean", IMAGENET_MEAN)),
-        tuple(preprocessing.get("image_std", IMAGENET_STD)),
-        patch if isinstance(patch, int) else 1,
-        config={key: value for key, value in config.items() if key not in ("id2label", "label2id")},
-    )
-
-
-def _check_takes_pictures(name: str, config: dict[str, Any]) -> None:
-    import transformers
-
-    if config.get("model_type") not in transformers.CONFIG_MAPPING:
-        raise TransferkitError(f"The config.json of {name} names no model that timm or Transformers has.")
-    kind = transformers.CONFIG_MAPPING[config["model_type"]]
-    if "vision_config" not in config and not hasattr(kind(), "num_channels"):
-        raise TransferkitError(
-            f"{name} is a {config['model_type']} model, which does not take pictures. "
-            'Use an image backbone, such as "convnext_tiny.fb_in22k", "resnet18" or "auto".'
-        )
+def _from_config(name: str, config: dict[str, Any], preprocessing: dict[str, Any], tokenizer: bytes) -> Architecture:
+    if family := configs.family_of(name, config):
+        return configs.architecture_of(name, family, config, preprocessing, tokenizer)
+    settings = config.get("pretrained_cfg", config)
+    model = _timm(config["architecture"], download=False).architecture.config["model"]
+    return _timm_architecture(name, model, settings, config.get("model_args"))
 
 
 def _read_json(file: Path) -> dict[str, Any]:

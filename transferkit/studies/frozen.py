@@ -22,15 +22,15 @@ class Frozen:
 
 
 def best_head(judge: Judge, backbone: Backbone, rows: Rows, start: float, kinds: Sequence[str]) -> Frozen:
-    recipe, pictures = judge.recipe, judge.labelled.pictures
+    recipe, contents = judge.recipe, judge.labelled.contents
     place = backbone.place
     given = None if recipe.regularization == "auto" else recipe.regularization
 
     def best_kind(views: int, starts: dict[str, float], walk: bool) -> Solution:
-        (problem,) = judge.problems(backbone, [place], rows, views)
+        (problems,) = judge.problems(backbone, [place], rows, views)
         solutions = []
         for kind in kinds:
-            solution = solve(problem, kind, given or (None if walk else starts[kind]), starts[kind])
+            solution = solve(problems, kind, given or (None if walk else starts[kind]), starts[kind])
             starts[kind] = solution.regularization
             for strength, held_out in solution.tried.items():
                 judge.record("head", backbone, place, rows, held_out, head=kind, views=views, regularization=strength)
@@ -43,7 +43,7 @@ def best_head(judge: Judge, backbone: Backbone, rows: Rows, start: float, kinds:
         return max([each for each in REGULARIZATIONS if each < strength], default=strength)
 
     starts = {kind: start if kind == "linear" else weaker(start) for kind in kinds}
-    if pictures.prepared and not pictures.varies:
+    if not judge.labelled.has_views:
         return Frozen(best_kind(0, starts, walk=True), 0, False)
     if isinstance(recipe.views, int):
         return Frozen(best_kind(recipe.views, starts, walk=True), recipe.views, None)
@@ -51,7 +51,7 @@ def best_head(judge: Judge, backbone: Backbone, rows: Rows, start: float, kinds:
     count = len(rows.train)
     affordable = allowance(judge.effort.views, count, judge.extractor.compute) / (count * max(backbone.cost(), 1))
     views = int(min(MOST_VIEWS, judge.effort.most_rows // count - 1, affordable))
-    if pictures.varies:
+    if contents.varies:
         views = max(views, 2)  # A Dataset that draws at random is never reduced to one draw.
     if views < 2 or recipe.views == "fresh":
         return Frozen(plain, 0, None)
@@ -59,7 +59,7 @@ def best_head(judge: Judge, backbone: Backbone, rows: Rows, start: float, kinds:
     walk = count * (views + 1) <= FEW_ROWS or recipe.effort == "thorough"
     warped = best_kind(views, {kind: weaker(strength) for kind, strength in starts.items()}, walk)
     # Views helped wherever examples were few, which is just where held-out loss is noisiest: they must clearly hurt.
-    if not pictures.varies and judge.beats(plain.held_out, warped.held_out, rows, margin=1):
+    if not contents.varies and judge.beats(plain.held_out, warped.held_out, rows, margin=1):
         return Frozen(plain, 0, False)
     return Frozen(warped, views, True)
 
@@ -67,8 +67,8 @@ def best_head(judge: Judge, backbone: Backbone, rows: Rows, start: float, kinds:
 def probe_regularization(judge: Judge, backbone: Backbone, rows: Rows, kind: str, given: float) -> None:
     """Record, on a sample, what other penalties would have scored, so that advice can quote it."""
     place = backbone.place
-    (problem,) = judge.problems(backbone, [place], rows)
-    solver = Solver(problem, kind)
+    (problems,) = judge.problems(backbone, [place], rows)
+    solver = Solver(problems, kind)
     solver.walk(USUAL_REGULARIZATION)
     for strength in sorted({*solver.found, given}):
         judge.record("probe", backbone, place, rows, solver.held_out(strength), head=kind, regularization=strength)

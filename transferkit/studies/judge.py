@@ -1,26 +1,25 @@
 """Held-out scores of frozen backbones, and the record of all that was tried."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import torch
 
-from transferkit.analysis.graded import Graded
-from transferkit.analysis.intervals import Rate, standard_error
-from transferkit.analysis.objective import EVEN_HANDED, Objective, error_weights
+from transferkit.analysis.answer_key import AnswerKey
+from transferkit.analysis.intervals import standard_error
+from transferkit.analysis.objective import EVEN_HANDED, error_weights
 from transferkit.data.labelled import Labelled
 from transferkit.models.backbone import Backbone, Place
 from transferkit.models.head import Head
 from transferkit.recipe import Recipe
 from transferkit.split_names import TRAIN
 from transferkit.studies.effort import EFFORTS, Effort
+from transferkit.targets import STRANGE, Classes, folded
+from transferkit.training.calibration import SKEWED
 from transferkit.training.features import Extractor, Views
-from transferkit.training.problem import Problem
-from transferkit.training.solver import HeldOut
-
-SKEWED = 1.5
+from transferkit.training.held_out import HeldOut
+from transferkit.training.problem import Problem, judged_on, problems_for
 
 
 @dataclass(frozen=True)
@@ -55,60 +54,70 @@ class Judge:
         return EFFORTS[self.recipe.effort]
 
     @property
-    def class_weights(self) -> np.ndarray:
+    def class_weights(self) -> dict[str, np.ndarray]:
         return self.labelled.class_weights(self.weighting)
+
+    def ready(self, backbone: Backbone) -> Backbone:
+        backbone.expect(self.labelled.extents)
+        return backbone.to(self.extractor.compute.device)
 
     def weightings(self) -> list[Any]:
         """The class weights worth trying, the best bet first. They matter only to a metric that weighs classes."""
         labelled, metric = self.labelled, self.recipe.aim
         if self.recipe.class_weights != "auto":
             return [self.recipe.class_weights]
-        train = labelled.rows(TRAIN)
-        counts = np.bincount(labelled.labels[train])
-        if metric in EVEN_HANDED and counts.max() > SKEWED * counts.min():
-            return ["balanced", "none"]
-        if metric == "weighted_error" and labelled.weights is not None:
-            means = np.bincount(labelled.labels[train], labelled.weights[train]) / np.maximum(counts, 1)
-            if means.max() > SKEWED * means.min():
-                shares = np.maximum(means / means.max(), 1e-3).round(4).tolist()
-                return [dict(zip(labelled.classes.names, shares, strict=True)), "none"]
+        for name, target in labelled.targets.items():
+            if not isinstance(target, Classes):
+                continue
+            train = labelled.rows(TRAIN)[labelled.truths[name][labelled.rows(TRAIN)] >= 0]
+            counts = np.bincount(labels := labelled.truths[name][train])
+            if metric in EVEN_HANDED and counts.max() > SKEWED * counts.min():
+                return ["balanced", "none"]
+            if metric == "weighted_error" and labelled.weights is not None and len(labelled.targets) == 1:
+                means = np.bincount(labels, labelled.weights[train]) / np.maximum(counts, 1)
+                if means.max() > SKEWED * means.min():
+                    shares = np.maximum(means / means.max(), 1e-3).round(4).tolist()
+                    return [dict(zip(target.names, shares, strict=True)), "none"]
         return ["none"]
 
-    def objective(self, rows: np.ndarray) -> Objective:
-        metric, own = self.recipe.aim, self.labelled.weights
-        by_class = self.recipe.class_weights
-        return Objective(
-            metric, error_weights(metric, self.labelled.names(rows), own if own is None else own[rows], by_class)
-        )
-
-    def answers(self, rows: np.ndarray) -> Graded:
-        return Graded.unanswered(self.labelled.labels[rows], self.labelled.units[rows], self.objective(rows).weights)
-
-    def error(self, rows: np.ndarray, logits: torch.Tensor) -> Rate:
-        return self.answers(rows).answered(logits).error(self.recipe.aim)
+    def key(self, rows: np.ndarray) -> AnswerKey:
+        labelled, recipe = self.labelled, self.recipe
+        own = None if labelled.weights is None else labelled.weights[rows]
+        weights = {
+            name: found
+            for name, column in labelled.answers.part(rows).columns.items()
+            if (found := error_weights(recipe.aim, column, own, recipe.class_weights)) is not None
+        }
+        truths = {name: truth[rows] for name, truth in labelled.truths.items()}
+        return AnswerKey(labelled.targets, truths, labelled.units[rows], recipe.aim, weights)
 
     def held_out(self, backbone: Backbone, head: Head, rows: np.ndarray) -> HeldOut:
-        labels, logits = self.labelled.labels[rows], self.extractor.logits(backbone, head, rows)
-        return HeldOut.calibrate(logits, labels, labels >= 0, self.class_weights, 1.0, self.objective(rows))
+        return HeldOut.of(self.key(rows), self.extractor.logits(backbone, head, rows), self.class_weights)
 
-    def problems(self, backbone: Backbone, places: Sequence[Place], rows: Rows, views: int = 0) -> list[Problem]:
-        labelled = self.labelled
-        # A sample may hold only some of the classes.
-        classes, labels = np.unique(labelled.labels[rows.train], return_inverse=True)
-        renumbered = np.full(len(labelled.classes) + 1, -1)
-        renumbered[classes] = np.arange(len(classes))
-        weights, device = self.class_weights[classes], self.extractor.compute.solver_device
-        units, unseen, objective = labelled.units[rows.train], labelled.unseen[rows.train], self.objective(rows.judged)
-        problems = [
-            Problem(features, labels, units, weights, device, unseen=unseen, objective=objective)
-            for features in self.extractor.features(backbone, places, Views.of(rows.train, views))
+    def problems(self, backbone: Backbone, places: Sequence[Place], rows: Rows, views: int = 0) -> list[list[Problem]]:
+        """For each place, one per target."""
+        train, dev, weights = self.key(rows.train), self.key(rows.dev), self.class_weights
+        ((name, target), *others) = train.targets.items()
+        if isinstance(target, Classes) and not others:
+            # A sample may hold only some of the classes.
+            classes = np.unique(train.truths[name])
+            renumbered = np.full(len(target) + 1, STRANGE)
+            renumbered[classes] = np.arange(len(classes))
+            fewer = Classes(tuple(target.names[each] for each in classes))
+            train, dev = (
+                replace(key, targets={name: fewer}, truths={name: renumbered[key.truths[name]]}) for key in (train, dev)
+            )
+            weights = {name: weights[name][classes]}
+        device, unseen = self.extractor.compute.solver_device, self.labelled.unseen[rows.train]
+        stored = self.extractor.features(backbone, places, Views.of(rows.train, views))
+        found = [
+            problems_for(features, train, weights, device, unseen=unseen, blocks=backbone.blocks_at(place))
+            for place, features in zip(places, stored, strict=True)
         ]
-        if len(rows.dev):
-            for problem, features in zip(
-                problems, self.extractor.features(backbone, places, Views.of(rows.dev)), strict=True
-            ):
-                problem.dev = features, renumbered[labelled.labels[rows.dev]]
-        return problems
+        if not len(rows.dev):
+            return found
+        stored = self.extractor.features(backbone, places, Views.of(rows.dev))
+        return [judged_on(problems, features, dev) for problems, features in zip(found, stored, strict=True)]
 
     def beats(self, challenger: HeldOut, holder: HeldOut, rows: Rows, margin: float) -> bool:
         """Whether the challenger's loss is lower, example by example, by `margin` standard errors."""
@@ -124,18 +133,22 @@ class Judge:
     def record(
         self, stage: str, backbone: Backbone, place: Place, rows: Rows, held_out: HeldOut, **settings: Any
     ) -> None:
+        errors = {
+            name: None if np.isnan(error) else float(f"{error:.5g}")
+            for name, error in zip(self.labelled.targets, held_out.errors, strict=True)
+        }
         if held_out.checked.any():
             self.trials.append(
                 {
                     "stage": stage,
                     "backbone": backbone.name,
-                    "size": backbone.size,
+                    **({sized_by: backbone.size} if (sized_by := backbone.architecture.sized_by) else {}),
                     "depth": place[0],
                     "pooling": place[1],
                     **{"head": "linear", "views": 0, "tune_last": 1, "class_weights": self.weighting, **settings},
                     "trained_on": len(rows.train),
                     "judged_on": int(held_out.checked.sum()),
                     "loss": round(held_out.loss, 5),
-                    "error": round(held_out.error, 5),
+                    "error": folded(errors),
                 }
             )

@@ -15,18 +15,19 @@ from lightning.pytorch.callbacks import LambdaCallback
 from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.utilities.seed import isolate_rng
 
+from transferkit.analysis.answer_key import AnswerKey
 from transferkit.analysis.curve import Curve
-from transferkit.analysis.intervals import Rate
-from transferkit.analysis.objective import check_metric
-from transferkit.errors import TransferkitError, first_line, fraction, note, without_notes
+from transferkit.analysis.objective import check_error, check_metric, metric_for
+from transferkit.errors import TransferkitError, first_line, note, without_notes
+from transferkit.results import ABSOLUTE_ERROR
 from transferkit.split_names import DEV, TRAIN
 from transferkit.studies.inner_trainer import fit_quietly
 from transferkit.studies.reporting import plot_destination, save_plot
-from transferkit.studies.scoring import score
-from transferkit.studies.subsets import Fit, Schedule, SolvedHeads, training_sample
+from transferkit.studies.scoring import score, watched_target
+from transferkit.studies.subsets import Errors, Fit, Schedule, SolvedHeads, training_sample
 from transferkit.studies.watched import Fed, watch
 from transferkit.training.module import TransferModel
-from transferkit.training.problem import Problem
+from transferkit.training.problem import judged_on, problems_for
 from transferkit.training.solver import USUAL_REGULARIZATION, Solver
 
 # A subset is easier to fit than the whole, so with this much more training error it has had too few steps.
@@ -38,7 +39,7 @@ class LearningCurve(lightning.Callback):
 
     `sizes` is how many, or lists numbers of examples or fractions. `train` (the training examples without augmentation,
     for scoring) and `dev` are DataLoaders that take the place of the Trainer's. A picture is written to `plot`, or else
-    to the logger's folder.
+    to the logger's folder. Of several targets, `target` names the one.
     """
 
     def __init__(
@@ -48,13 +49,15 @@ class LearningCurve(lightning.Callback):
         *,
         target_error: float | None = None,
         metric: str = "error",
+        target: str | None = None,
         seed: int = 0,
         train: Any = None,
         dev: Any = None,
         plot: str | os.PathLike[str] | None = None,
     ) -> None:
         self.schedule, self.metric = Schedule(sizes, repeats, seed), check_metric(metric)
-        self.target_error = None if target_error is None else fraction("target_error", target_error)
+        self.target_error = target_error and check_error("target_error", target_error, ABSOLUTE_ERROR)
+        self.target = target
         self.curve: Curve | None = None
         self._loaders, self._plot = {TRAIN: train, DEV: dev}, plot_destination(plot)
         self._start: Any = None
@@ -93,8 +96,12 @@ class LearningCurve(lightning.Callback):
             raise TransferkitError(
                 "LearningCurve needs validation data. Give the Trainer some, or give the callback dev=."
             )
-        self._pool, self._earlier_epochs = data.answers(), max(self._epochs - trainer.current_epoch, 0)
-        self.schedule.subsets(self._pool.truth, self._pool.units)
+        self._name, target = watched_target(module, self.target)
+        check_error("target_error", self.target_error or 0, metric_for(target, self.metric))
+        truth, units = data.answers(self._name)
+        self._pool = AnswerKey({self._name: target}, {self._name: truth}, units, self.metric)
+        self._earlier_epochs = max(self._epochs - trainer.current_epoch, 0)
+        self.schedule.subsets(self._pool)
 
     def on_train_end(self, trainer: lightning.Trainer, module: lightning.LightningModule) -> None:
         self._epochs = max(self._earlier_epochs + trainer.current_epoch, 1)
@@ -102,7 +109,7 @@ class LearningCurve(lightning.Callback):
             with isolate_rng(include_cuda=module.device.type == "cuda"):
                 torch.manual_seed(self.schedule.seed)
                 fit = self._solved(module) if self._solvable(module) else self._trained(trainer)
-                self.curve = self.schedule.measure(fit, self._pool, self.metric)
+                self.curve = self.schedule.measure(fit, self._pool)[self._name]
         except Exception as error:  # The copies run the user's own code, and must not cost them the finished training.
             self.curve = None
             note(f"No learning curve: a copy of the model failed with {type(error).__name__}: {first_line(error)}.")
@@ -132,33 +139,32 @@ class LearningCurve(lightning.Callback):
         """Over a frozen backbone each head is solved on the cached features, which gradient steps barely change."""
         assert isinstance(self._data, Fed)
         data, dev, given = self._data.data, None, module.settings.regularization
-        features = data.feed(TRAIN).features
-        weights = module.class_weights.cpu().numpy()
-        problem = Problem(
-            features,
-            self._pool.truth,
-            self._pool.units,
-            weights,
+        problems = problems_for(
+            data.feed(TRAIN).features,
+            self._pool,
+            module.weights_by_target,
             module.compute.solver_device,
             unseen=data.labelled.unseen[data.labelled.rows(TRAIN)],
+            blocks=module.backbone.blocks_at(module.backbone.place),
         )
-        strength = Solver(problem, "linear").walk(USUAL_REGULARIZATION) if given == "auto" else given
+        strength = Solver(problems, "linear").walk(USUAL_REGULARIZATION) if given == "auto" else given
         if len(data.labelled.rows(DEV)):
-            dev = self._data.answers(DEV)
-            problem = replace(problem, dev=(data.feed(DEV).features, data.feed(DEV).labels))
-        return SolvedHeads(problem, "linear", strength, self._pool, dev, self.metric)
+            truth, units = self._data.answers(self._name, DEV)
+            dev = replace(self._pool, truths={self._name: truth}, units=units)
+            problems = judged_on(problems, data.feed(DEV).features, dev)
+        return SolvedHeads(problems, "linear", strength, self._pool, dev)
 
     def _trained(self, trainer: lightning.Trainer) -> Fit:
         count, by_steps = len(self._pool), trainer.global_step == trainer.max_steps
-        whole = self._errors(trainer, np.arange(count))
+        whole, scale = self._errors(trainer, np.arange(count)), getattr(self._pool.targets[self._name], "spread", 1)
 
-        def fit(positions: np.ndarray) -> tuple[Rate, Rate]:
+        def fit(positions: np.ndarray) -> Errors:
             if len(positions) == count:
                 return whole
             if by_steps:
                 return self._refit(trainer, positions, max_epochs=-1, max_steps=trainer.max_steps)
             errors = self._refit(trainer, positions, max_epochs=self._epochs)
-            if errors[0].value <= whole[0].value + UNDERTRAINED:
+            if errors[0][self._name].value <= whole[0][self._name].value + UNDERTRAINED * scale:
                 return errors
             times = round(trainer.num_training_batches / self._batches(trainer, positions))
             return self._refit(trainer, positions, max_epochs=times * self._epochs) if times > 1 else errors
@@ -169,12 +175,12 @@ class LearningCurve(lightning.Callback):
         """In an epoch, within any limit of the Trainer's."""
         return int(min(trainer.num_training_batches, math.ceil(len(positions) / self._data.batch_size)))
 
-    def _errors(self, trainer: lightning.Trainer, positions: np.ndarray) -> tuple[Rate, Rate]:
+    def _errors(self, trainer: lightning.Trainer, positions: np.ndarray) -> Errors:
         probes = self._data.probe(TRAIN, training_sample(positions)), self._data.probe(DEV)
-        train, dev = (score(trainer, probe).error(self.metric) for probe in probes if probe)
+        train, dev = ({self._name: score(trainer, probe, self._name).error(self.metric)} for probe in probes if probe)
         return train, dev
 
-    def _refit(self, trainer: lightning.Trainer, positions: np.ndarray, **length: Any) -> tuple[Rate, Rate]:
+    def _refit(self, trainer: lightning.Trainer, positions: np.ndarray, **length: Any) -> Errors:
         model, found = copy.deepcopy(self._start), []
         model.configure_callbacks = list  # A model's own checkpoints would overwrite those of the real fit.
         # A user's own module may count on its validation and its logger, and a TransferModel needs neither.

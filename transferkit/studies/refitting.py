@@ -6,28 +6,27 @@ from typing import Any
 
 import numpy as np
 
+from transferkit.analysis.answer_key import Rates
 from transferkit.analysis.curve import Curve
-from transferkit.analysis.intervals import Rate
+from transferkit.analysis.objective import metric_for
 from transferkit.analysis.validation import Trial, ValidationCurve
 from transferkit.data import splits
 from transferkit.errors import TransferkitError
 from transferkit.models import catalog
 from transferkit.models.backbone import Backbone
 from transferkit.models.head import Head
-from transferkit.models.loading import Origin
+from transferkit.models.loading import Origin, check_input
 from transferkit.recipe import Recipe
 from transferkit.split_names import DEV, TRAIN
 from transferkit.studies.effort import EFFORTS, allowance
 from transferkit.studies.judge import Judge, Rows
 from transferkit.studies.plans import Plan, layer_counts, usual_plan
 from transferkit.studies.selection import select, trial_rows
-from transferkit.studies.subsets import Schedule, SolvedHeads, training_sample
+from transferkit.studies.subsets import Errors, Schedule, SolvedHeads, training_sample
 from transferkit.training.solver import Solver
 
 REGULARIZATIONS = (0.003, 0.03, 0.3, 3.0, 30.0, 300.0)
 WEIGHT_DECAYS = (0.0, 0.05, 0.5, 5.0)
-
-Errors = tuple[Rate, Rate]
 
 
 @dataclass
@@ -39,16 +38,16 @@ class Refitter:
     given: Recipe
     """With "auto" where the user left it."""
 
-    def learning_curve(self, schedule: Schedule) -> Curve:
+    def learning_curve(self, schedule: Schedule) -> dict[str, Curve]:
         recipe, rows = self.judge.recipe, self._rows(bool(self.judge.recipe.epochs))
 
         def tuned(positions: np.ndarray) -> Errors:
             return self._tuned(self.judge, Rows(rows.train[positions], rows.dev), Plan.of(recipe))
 
         fit = tuned if recipe.epochs else self._heads(rows, recipe)
-        return schedule.measure(fit, self.judge.answers(rows.train), recipe.aim, len(self.judge.labelled.rows(TRAIN)))
+        return schedule.measure(fit, self.judge.key(rows.train), len(self.judge.labelled.rows(TRAIN)))
 
-    def validation_curve(self, setting: str, values: Sequence[Any] | None) -> ValidationCurve:
+    def validation_curve(self, setting: str, values: Sequence[Any] | None) -> dict[str, ValidationCurve]:
         recipe = self.judge.recipe
         own = self.backbone.name if setting == "backbone" else getattr(recipe, setting)
         if values is None:
@@ -57,16 +56,22 @@ class Refitter:
             values = [self.backbone.check_tune_last(value) for value in values]
         values = list(dict.fromkeys([own, *values]))
         values = values if setting == "backbone" else sorted(values)
-        errors = getattr(self, f"_against_{setting}")(values)
-        return ValidationCurve(
-            setting, own, [Trial.of(value, *pair) for value, pair in zip(values, errors, strict=True)], recipe.aim
-        )
+        fits = list(zip(values, getattr(self, f"_against_{setting}")(values), strict=True))
+        return {
+            name: ValidationCurve(
+                setting,
+                own,
+                [Trial.of(value, train[name], dev[name]) for value, (train, dev) in fits],
+                metric_for(target, recipe.aim),
+            )
+            for name, target in self.judge.labelled.targets.items()
+            if all(name in side for _, pair in fits for side in pair)
+        }
 
     def _usual_values(self, setting: str) -> Sequence[Any]:
         if setting != "tune_last":
-            return {"regularization": REGULARIZATIONS, "weight_decay": WEIGHT_DECAYS, "backbone": catalog.DEFAULTS}[
-                setting
-            ]
+            backbones = catalog.worth_comparing(self.backbone.architecture.input)
+            return {"regularization": REGULARIZATIONS, "weight_decay": WEIGHT_DECAYS, "backbone": backbones}[setting]
         count = len(self._rows(True).train)
         budget = 2 * allowance(
             max(self.judge.effort.tuning, EFFORTS["standard"].tuning), count, self.judge.extractor.compute
@@ -82,7 +87,7 @@ class Refitter:
 
     def _against_regularization(self, values: Sequence[float]) -> Iterator[Errors]:
         heads = self._heads(rows := self._rows(False), self.judge.recipe)
-        solver = Solver(heads.problem, heads.kind)
+        solver = Solver(heads.problems, heads.kind)
         return (heads.errors(solver.solution(value), np.arange(len(rows.train))) for value in values)
 
     def _against_weight_decay(self, values: Sequence[float]) -> Iterator[Errors]:
@@ -108,17 +113,16 @@ class Refitter:
         yield self._own(rows)
         labelled = self.judge.labelled.divided(rows.train, rows.dev)
         labelled.drawn = (DEV,)
-        free = dict.fromkeys(("depth", "pooling", "size", "head", "regularization", "views"), "auto")
+        free = dict.fromkeys(("depth", "pooling", "size", "pad_to", "head", "regularization", "views"), "auto")
         for name in names[1:]:
             # With the backbone at "auto", sizes stay within what the effort affords.
             recipe = self.given.replace(**free, backbone="auto", tune_last=1, epochs=0)
-            outcome = select(Judge(recipe, labelled, self.judge.extractor), [Origin(name)])
+            origin = Origin(name, rate=labelled.rate)
+            check_input(origin.architecture, labelled.contents.kind)
+            outcome = select(Judge(recipe, labelled, self.judge.extractor), [origin])
             assert outcome.held_out is not None
             train = self._error(outcome.backbone, outcome.head, training_sample(rows.train))
-            yield (
-                train,
-                self.judge.error(outcome.held_out.rows, outcome.held_out.logits),
-            )
+            yield train, self.judge.key(outcome.held_out.rows).errors(outcome.held_out.logits, outcome.held_out.checks)
 
     def _own(self, rows: Rows) -> Errors:
         recipe = self.judge.recipe
@@ -140,21 +144,20 @@ class Refitter:
         if len(rows.dev):
             return rows
         rows = trial_rows(labelled, rows)[0] if tuned else rows
-        checkable = (
-            splits.checkable(labelled.labels[rows.train], labelled.units[rows.train]) & labelled.unseen[rows.train]
-        )
-        if not (len(rows.dev) if tuned else checkable.any()):
+        units, unseen = labelled.units[rows.train], labelled.unseen[rows.train]
+        checkable = (splits.checkable(truth[rows.train], units) & unseen for truth in labelled.truths.values())
+        if not (len(rows.dev) if tuned else any(each.any() for each in checkable)):
             raise TransferkitError(
-                "No example can be held out. A curve needs a dev set, or two pictures or groups of a class."
+                "No example can be held out. A curve needs a dev set, or two examples or groups of a class."
             )
         return rows
 
     def _heads(self, rows: Rows, recipe: Recipe) -> SolvedHeads:
         assert isinstance(recipe.views, int)
-        (problem,) = self.judge.problems(self.backbone, [self.backbone.place], rows, recipe.views)
+        (problems,) = self.judge.problems(self.backbone, [self.backbone.place], rows, recipe.views)
         strength = None if recipe.regularization == "auto" else recipe.regularization
-        dev = self.judge.answers(rows.dev) if len(rows.dev) else None
-        return SolvedHeads(problem, recipe.head, strength, self.judge.answers(rows.train), dev, recipe.aim)
+        dev = self.judge.key(rows.dev) if len(rows.dev) else None
+        return SolvedHeads(problems, recipe.head, strength, self.judge.key(rows.train), dev)
 
     def _tuned(self, judge: Judge, rows: Rows, plan: Plan) -> Errors:
         from transferkit.studies.tuning import tune
@@ -163,6 +166,5 @@ class Refitter:
         train, dev = (self._error(model.backbone, model.head, part) for part in (training_sample(rows.train), rows.dev))
         return train, dev
 
-    def _error(self, backbone: Backbone, head: Head, rows: np.ndarray) -> Rate:
-        logits = self.judge.extractor.logits(backbone, head, rows)
-        return self.judge.error(rows, logits)
+    def _error(self, backbone: Backbone, head: Head, rows: np.ndarray) -> Rates:
+        return self.judge.key(rows).errors(self.judge.extractor.logits(backbone, head, rows))

@@ -15,7 +15,8 @@ from lightning.pytorch.utilities.seed import isolate_rng
 from transferkit.analysis.graded import Graded
 from transferkit.data.memory import INPUT_KEYS, LABEL_KEYS, unpack
 from transferkit.errors import TransferkitError
-from transferkit.targets import only
+from transferkit.targets import Classes, Target, Targets, known, pick, spans
+from transferkit.training import batches
 from transferkit.training.module import TransferModel
 
 
@@ -27,34 +28,44 @@ class Probe:
     units: np.ndarray | None = None
 
 
-def score(trainer: lightning.Trainer, probe: Probe) -> Graded:
-    module, choices, truths = trainer.lightning_module, [], []
+def watched_target(module: lightning.LightningModule, wanted: str | None) -> tuple[str, Target]:
+    """A user's own module is taken to give one class per example."""
+    targets: Targets = module.targets if isinstance(module, TransferModel) else {"label": Classes(())}
+    name = pick(targets, wanted)
+    return name, targets[name]
+
+
+def truth_of(module: lightning.LightningModule, batch: Any, name: str) -> torch.Tensor:
+    plain = not isinstance(module, TransferModel) or [type(each) for each in module.targets.values()] == [Classes]
+    return labels_of(batch) if plain else batches.read(batch, module.targets)[1][name]  # type: ignore[arg-type]
+
+
+def score(trainer: lightning.Trainer, probe: Probe, wanted: str | None) -> Graded:
+    module, outputs, truths = trainer.lightning_module, [], []
+    name, target = watched_target(module, wanted)
     data = getattr(trainer, "datamodule", None)
     hooks: Any = data if data and is_overridden("on_before_batch_transfer", data) else module
     with _evaluating(trainer):
         for batch in probe.batches:
             batch = hooks.on_before_batch_transfer(trainer.precision_plugin.convert_input(batch), 0)
             batch = trainer.strategy.batch_to_device(batch)
-            truths.append(labels_of(batch))
+            truths.append(truth_of(module, batch, name))
             with trainer.precision_plugin.forward_context():
-                logits = _logits(module, batch, len(truths[-1]))
-            choices.append(logits.argmax(1) if logits.shape[1] > 1 else (logits[:, 0] > 0).long())
+                logits = _logits(module, batch, len(truths[-1]), name)
+            if isinstance(target, Classes):
+                outputs.append(logits.argmax(1) if logits.shape[1] > 1 else (logits[:, 0] > 0).long())
+            else:
+                outputs.append(logits.float())
     if not truths:
         raise TransferkitError("A DataLoader gives no batches, so there is no error to measure.")
-    truth, chosen = (torch.cat(parts).cpu().numpy() for parts in (truths, choices))
-    names = (
-        only(module.targets).names
-        if isinstance(module, TransferModel)
-        else tuple(map(str, range(max(logits.shape[1], 2))))
-    )
-    answers = Graded.unanswered(truth, np.arange(len(truth)) if probe.units is None else probe.units)
-    return replace(
-        answers,
-        classes=names,
-        unknown=("unknown",) * bool((answers.truth >= len(names)).any()),
-        truth=answers.truth.clip(max=len(names)),
-        chosen=chosen,
-    )
+    truth, found = (torch.cat(parts).cpu().numpy() for parts in (truths, outputs))
+    answers = Graded.unanswered(truth, np.arange(len(truth)) if probe.units is None else probe.units, None, target)
+    if not isinstance(target, Classes):
+        return answers.answered(found).part(known(truth))
+    names = target.names or tuple(map(str, range(max(logits.shape[1], 2))))
+    unknown = ("unknown",) * bool((answers.truth[known(truth)] >= len(names)).any())
+    graded = replace(answers, classes=names, unknown=unknown, truth=answers.truth.clip(max=len(names)), chosen=found)
+    return graded.part(known(truth))
 
 
 def labels_of(batch: Any) -> torch.Tensor:
@@ -82,10 +93,11 @@ def labels_of(batch: Any) -> torch.Tensor:
     return labels.long().reshape(-1)
 
 
-def _logits(module: Any, batch: Any, count: int) -> torch.Tensor:
+def _logits(module: Any, batch: Any, count: int, name: str) -> torch.Tensor:
     advice = f"To measure errors, {type(module).__name__}.forward must return logits, with a row per example."
     if isinstance(module, TransferModel):
-        return module.predict_step(batch)
+        span = spans(module.targets)[name]
+        return module.predict_step(batch)[:, span]
     if not is_overridden("forward", module, lightning.LightningModule):
         raise TransferkitError(f"{advice} It has no forward method.")
     if isinstance(batch, Mapping) and not batch.keys() & set(INPUT_KEYS):

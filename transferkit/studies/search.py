@@ -7,21 +7,28 @@ from dataclasses import dataclass
 import numpy as np
 
 from transferkit.errors import TransferkitError
+from transferkit.inputs.kinds import AUDIO, IMAGE, TEXT
+from transferkit.models.architecture import WHISPER
 from transferkit.models.backbone import Backbone, Place
 from transferkit.models.loading import Origin
 from transferkit.split_names import TRAIN
 from transferkit.studies.effort import speed
 from transferkit.studies.judge import Judge, Rows
-from transferkit.training.solver import USUAL_REGULARIZATION, HeldOut, solve
+from transferkit.targets import Classes
+from transferkit.training.held_out import HeldOut
+from transferkit.training.solver import USUAL_REGULARIZATION, solve
 
 # Early layers suit strokes and textures and late ones objects; the first third is never the best.
 DEPTH_SHARES = (0.37, 0.47, 0.55, 0.63, 0.75, 0.84, 1.0)
+PADDINGS = (8, 30)
+# Of clips and texts that are longer than this, in seconds and characters, the sample takes fewer.
+USUAL_EXTENTS = {AUDIO: 10, TEXT: 2_000}
 WIDEST = 6_144
 SIZE_STEP = 32
 EXAMPLES_PER_CLASS = 6
 FEWEST_IN_HEAT = 120
 # In standard errors. The best of many noisy scores flatters, so a challenger has to lead by something.
-MARGIN = 1.0
+MARGIN, CLEAR_MARGIN = 1.0, 3.0
 
 
 @dataclass
@@ -35,8 +42,10 @@ class Choice:
 class Search:
     def __init__(self, judge: Judge, origins: Sequence[Origin]) -> None:
         self.judge, self.recipe, self.origins = judge, judge.recipe, list(origins)
-        self.pictures, self.side = judge.labelled.pictures, judge.labelled.typical_side
-        self.sample = self._sample(judge.effort.sample)
+        self.contents, extents = judge.labelled.contents, judge.labelled.extents
+        self.side, self.sees = int(np.median(extents)), self.contents.kind == IMAGE
+        share = min(USUAL_EXTENTS.get(self.contents.kind, math.inf) / max(extents.mean(), 1), 1)
+        self.sample = self._sample(max(int(judge.effort.sample * share), FEWEST_IN_HEAT))
         self.heat = self._sample(max(len(self.sample.train) // 4, FEWEST_IN_HEAT), within=self.sample)
 
     def run(self) -> tuple[Backbone, float]:
@@ -44,17 +53,40 @@ class Search:
         origin, backbone = self._first_that_fits()
         rivals = self.origins[self.origins.index(origin) + 1 :]
         fixed = self._fixed_size(origin) is not None
-        if fixed and not rivals and len(places := self._places(backbone)) == 1:
+        if fixed and not rivals and not self._paddings(origin, backbone) and len(places := self._places(backbone)) == 1:
             return backbone.truncated(*places[0]), USUAL_REGULARIZATION
+        if self.contents.kind == AUDIO and 2 * len(self.heat) <= len(self.sample):
+            origin, backbone, rivals = self._after_heats(origin, backbone, rivals)
         best = self._best_place(backbone, self._places(backbone), self.sample, USUAL_REGULARIZATION)
         if not fixed:
             best = self._climb_sizes(origin, best)
         for rival in rivals:
-            size = self._fixed_size(rival) or _rounded(rival, min(max(best.backbone.size, 64), self._largest(best)))
+            if (size := self._fixed_size(rival)) is None:
+                size = _rounded(rival, min(max(best.backbone.size, 64), self._largest(best)))
             # A transformer sees too few patches in a thumbnail to be worth the look.
-            if size >= 6 * rival.architecture.patch and (loaded := self._load(rival, size)):
-                best = self._challenge(best, loaded, self._places(loaded), MARGIN) or best
+            loaded = self._load(rival, size) if size >= 6 * rival.architecture.patch or not self.sees else None
+            if loaded and (winner := self._challenge(best, loaded, self._places(loaded), MARGIN)):
+                origin, best = rival, winner
+        for size in self._paddings(origin, best.backbone):
+            longer = self._ready(origin, size)
+            if not (winner := self._challenge(best, longer, self._places(longer), MARGIN)):
+                break
+            best = winner
         return best.backbone.truncated(*best.place), best.regularization
+
+    def _after_heats(
+        self, origin: Origin, backbone: Backbone, rivals: list[Origin]
+    ) -> tuple[Origin, Backbone, list[Origin]]:
+        """Speech and other sounds need different backbones, and the wrong one is spared the rest of the sample."""
+        leader, remaining = self._best_place(backbone, self._places(backbone), self.heat, USUAL_REGULARIZATION), []
+        for rival in rivals:
+            if loaded := self._load(rival, self._fixed_size(rival) or 0):
+                early = self._best_place(loaded, self._places(loaded), self.heat, USUAL_REGULARIZATION)
+                if self.judge.beats(early.held_out, leader.held_out, self.heat, CLEAR_MARGIN):
+                    origin, leader = rival, early
+                elif self.judge.beats(early.held_out, leader.held_out, self.heat, 0):
+                    remaining.append(rival)
+        return origin, leader.backbone, remaining
 
     def _first_that_fits(self) -> tuple[Origin, Backbone]:
         """With backbone "auto", settings that one cannot meet pass the turn to the next."""
@@ -63,7 +95,7 @@ class Search:
             own, fixed = origin.architecture, self._fixed_size(origin)
             start = _rounded(origin, max(32 if self.side <= 40 else 64, 6 * own.patch))
             sizes = [min(start, own.size), _rounded(origin, 128), self.side, own.size]
-            for size in [fixed] if fixed else sizes:
+            for size in sizes if fixed is None else [fixed]:
                 try:
                     return origin, self._ready(origin, size)
                 except TransferkitError as error:
@@ -72,11 +104,20 @@ class Search:
         raise failures[0]
 
     def _fixed_size(self, origin: Origin) -> int | None:
-        if self.recipe.size != "auto":
-            return self.recipe.size
+        own = origin.architecture
+        if own.sized_by and (given := getattr(self.recipe, own.sized_by)) != "auto":
+            return int(given)
         if origin.ready:
             return origin.ready.size
-        return self.side if self.pictures.prepared else None
+        return own.size if not self.sees else self.side if self.contents.prepared else None
+
+    def _paddings(self, origin: Origin, backbone: Backbone) -> list[int]:
+        """The longer silences that Whisper can be afforded."""
+        if origin.architecture.family != WHISPER or origin.ready or self.recipe.pad_to != "auto":
+            return []
+        heard = float(np.maximum(self.judge.labelled.extents, backbone.size).mean())
+        budget = self.judge.effort.per_example * speed(self.judge.extractor.compute)
+        return [size for size in PADDINGS if 2 * heard <= size and backbone.cost() * size / heard <= budget]
 
     def _load(self, origin: Origin, size: int) -> Backbone | None:
         try:
@@ -88,7 +129,7 @@ class Search:
         """The backbone on the device, once it is known to allow the recipe's settings."""
         backbone = origin.load(size)
         self._places(backbone)
-        return backbone.to(self.judge.extractor.compute.device)
+        return self.judge.ready(backbone)
 
     def _climb_sizes(self, origin: Origin, best: Choice) -> Choice:
         """Double the size for as long as it pays; if the first doubling does not, try half."""
@@ -134,7 +175,7 @@ class Search:
         """Rank the places at one regularisation, then give the leaders their own."""
         given = None if self.recipe.regularization == "auto" else self.recipe.regularization
         problems = dict(zip(places, self.judge.problems(backbone, places, rows), strict=True))
-        solutions = {place: solve(problem, "linear", given or start) for place, problem in problems.items()}
+        solutions = {place: solve(own, "linear", given or start) for place, own in problems.items()}
 
         def ranked() -> list[Place]:
             return sorted(places, key=lambda place: solutions[place].held_out.loss)
@@ -161,7 +202,7 @@ class Search:
         places = [place for place in backbone.places() if place[0] in depths and pooling in ("auto", place[1])]
         if not places:
             backbone.check_place((max(depths), "mean" if pooling == "auto" else pooling))
-        if pooling == "auto":
+        if pooling == "auto" and self.sees:
             # A grid finer than the feature map is the same as a coarser one.
             distinct = {
                 (at, name == "native", backbone.width_at((at, name))): (at, name) for at, name in reversed(places)
@@ -174,11 +215,13 @@ class Search:
         labelled = self.judge.labelled
         rows = within or Rows(labelled.rows(TRAIN), labelled.choosing_dev())
         # Of very many classes, some are taken, since a few examples of each are needed to judge anything.
-        candidates = np.unique(labelled.labels[rows.judged])
-        if len(rows.train) > count and len(candidates) * EXAMPLES_PER_CLASS > max(count, 300):
+        candidates = np.unique(labelled.strata[rows.judged])
+        target, *others = labelled.targets.values()
+        plain = isinstance(target, Classes) and not others
+        if plain and len(rows.train) > count and len(candidates) * EXAMPLES_PER_CLASS > max(count, 300):
             generator = np.random.default_rng(self.recipe.seed)
             classes = generator.permutation(candidates[candidates >= 0])[: max(count, 300) // EXAMPLES_PER_CLASS]
-            rows = Rows(*(part[np.isin(labelled.labels[part], classes)] for part in (rows.train, rows.dev)))
+            rows = Rows(*(part[np.isin(labelled.strata[part], classes)] for part in (rows.train, rows.dev)))
         return Rows(labelled.sample(rows.train, count), labelled.sample(rows.dev, count))
 
 

@@ -2,24 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from operator import call
 from typing import Any
 
 import numpy as np
 import torch
 
-from transferkit.analysis.intervals import Rate
+from transferkit.analysis.answer_key import Rates
+from transferkit.analysis.objective import metric_for
 from transferkit.data.labelled import Labelled
 from transferkit.errors import note
 from transferkit.models.backbone import Backbone
 from transferkit.models.head import Head
 from transferkit.models.loading import Origin
 from transferkit.recipe import Recipe
+from transferkit.results import formatter
 from transferkit.split_names import CROSS_VALIDATION, DEV, FROZEN, HELD_OUT, TRAIN
 from transferkit.studies.frozen import Frozen, best_head, probe_regularization
 from transferkit.studies.judge import Judge, Rows
 from transferkit.studies.plans import Plan, worth_trying
 from transferkit.studies.search import Search
-from transferkit.training.solver import HeldOut, Solver
+from transferkit.training.held_out import HeldOut
+from transferkit.training.solver import Solver
 
 HELD_OUT_SHARE = 0.2
 # In standard errors: tuning is judged on one small part, and costs a second fit if it is kept.
@@ -34,6 +38,8 @@ class Scored:
     model: str
     rows: np.ndarray
     logits: torch.Tensor
+    checks: np.ndarray | None = None
+    """For each target, which rows have a prediction, if not all."""
 
 
 @dataclass
@@ -48,7 +54,7 @@ class Outcome:
     """The backbone before any tuning."""
     train_dev: Scored | None = None
     """Beside a user's dev set, predictions for training examples by a model that had not seen them."""
-    frozen_errors: Sequence[Rate] = ()
+    frozen_errors: Sequence[Rates] = ()
     """Under tuned layers, the frozen head's cross-validated and dev errors."""
     frozen: Scored | None = None
     """Under tuned layers, its cross-validated predictions."""
@@ -66,10 +72,8 @@ def select(judge: Judge, origins: Sequence[Origin], logger: Any = None, callback
             judge, frozen = other, rival
     solution = frozen.solution
     chosen = recipe.replace(
+        **{"size": "auto", "pad_to": "auto", **backbone.settings},
         backbone=backbone.name if recipe.backbone == "auto" else recipe.backbone,
-        size=backbone.size,
-        depth=backbone.depth,
-        pooling=backbone.pooling,
         head=solution.head.kind,
         regularization=solution.regularization,
         views=frozen.views,
@@ -84,7 +88,7 @@ def select(judge: Judge, origins: Sequence[Origin], logger: Any = None, callback
     if tuned := _try_steps(judge, outcome, frozen, rows, logger, callbacks):
         if outcome.train_dev and outcome.held_out:
             tuned.frozen_errors = [
-                judge.error(each.rows, each.logits) for each in (outcome.train_dev, outcome.held_out)
+                judge.key(each.rows).errors(each.logits, each.checks) for each in (outcome.train_dev, outcome.held_out)
             ]
         if (inner := outcome.train_dev or outcome.held_out) and inner.split == CROSS_VALIDATION:
             tuned.frozen = replace(inner, split=FROZEN)
@@ -107,12 +111,13 @@ def _scored(rows: Rows, held_out: HeldOut) -> Scored | None:
     if len(rows.dev):
         return Scored(DEV, "final", rows.dev, held_out.logits)
     shown = held_out.checked
-    return Scored(CROSS_VALIDATION, "left_out", rows.train[shown], held_out.logits[shown]) if shown.any() else None
+    found = Scored(CROSS_VALIDATION, "left_out", rows.train[shown], held_out.logits[shown], held_out.checks[:, shown])
+    return found if shown.any() else None
 
 
 def _solve_again(judge: Judge, outcome: Outcome, frozen: Frozen, rows: Rows) -> HeldOut:
-    (problem,) = judge.problems(outcome.backbone, [outcome.backbone.place], rows, frozen.views)
-    return Solver(problem, outcome.head.kind).held_out(frozen.solution.regularization)
+    (problems,) = judge.problems(outcome.backbone, [outcome.backbone.place], rows, frozen.views)
+    return Solver(problems, outcome.head.kind).held_out(frozen.solution.regularization)
 
 
 def _try_steps(
@@ -150,17 +155,19 @@ def _try_steps(
     if not recipe.needs_steps and not (len(rows.dev) and judge.beats(held_out, baseline, rows, TUNING_MARGIN)):
         return None
     if len(rows.dev) and held_out.error > baseline.error and judge.beats(baseline, held_out, rows, 2):
+        shows = [formatter(metric_for(target, recipe.aim)) for target in judge.labelled.targets.values()]
+        after, before = (" and ".join(map(call, shows, each.errors)) for each in (held_out, baseline))
         note(
-            f"The gradient steps hurt: held-out error is {held_out.error:.1%} with them and {baseline.error:.1%} "
-            'without. Lower learning_rate, or leave tune_last and epochs at "auto".'
+            f"The gradient steps hurt: held-out error is {after} with them and {before} without. "
+            'Lower learning_rate, or leave tune_last and epochs at "auto".'
         )
     trial = None
     if len(held):
-        logits = judge.extractor.logits(model.backbone, model.head, held) * held_out.sharpness
+        logits = held_out.calibrated(judge.extractor.logits(model.backbone, model.head, held))
         trial = Scored(HELD_OUT, "trial", held, logits)
         model, _ = tune(judge, backbone, everything, plan)
         held_out = judge.held_out(model.backbone, model.head, everything.dev) if len(everything.dev) else held_out
-    model.head.sharpen(held_out.sharpness)
+    model.head.sharpen(held_out.factors, held_out.shifts)
     chosen = outcome.recipe.replace(head="linear", **asdict(plan))
     if plan.tune_last > 1 and recipe.regularization == "auto":
         chosen = chosen.replace(regularization=START_REGULARIZATION)

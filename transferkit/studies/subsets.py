@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from transferkit.analysis.answer_key import AnswerKey, Rates
 from transferkit.analysis.curve import Curve
-from transferkit.analysis.graded import Graded
-from transferkit.analysis.intervals import Rate
+from transferkit.analysis.objective import metric_for
 from transferkit.data import splits
 from transferkit.errors import TransferkitError
 from transferkit.progress import showing, track
@@ -23,8 +23,10 @@ FEWEST_TO_LEAVE_OUT = 10
 MOST_FITS = 1_000
 TRAINING_SAMPLE = 1_000
 
-Fit = Callable[[np.ndarray], tuple[Rate, Rate]]
-"""Trains on the examples at some positions, and gives the training and the held-out error."""
+Errors = tuple[Rates, Rates]
+"""On training and on held-out examples."""
+Fit = Callable[[np.ndarray], Errors]
+"""Trains on the examples at some positions."""
 
 
 @dataclass(frozen=True)
@@ -49,18 +51,24 @@ class Schedule:
                 f"That curve needs {fits:,} fits; the limit is {MOST_FITS:,}. Use fewer sizes or repeats."
             )
 
-    def measure(self, fit: Fit, pool: Graded, metric: str, examples: int | None = None) -> Curve:
-        subsets, fits = self.subsets(pool.truth, pool.units), []
+    def measure(self, fit: Fit, pool: AnswerKey, examples: int | None = None) -> dict[str, Curve]:
+        """Each fit gives a point on every target's curve."""
+        subsets, fits = self.subsets(pool), []
         with track("Learning curve", sum(len(positions) for _, positions in subsets)) as advance:
             for size, positions in subsets:
                 with showing(False):
                     fits.append((size, *fit(positions)))
                 advance(len(positions))
-        sizes, train, dev = zip(*fits, strict=True)
-        return Curve(sizes, dev, train, metric=metric, examples=examples)
+        curves = {}
+        for name, target in pool.targets.items():
+            if own := [(size, train[name], dev[name]) for size, train, dev in fits if name in train and name in dev]:
+                sizes, trained, judged = zip(*own, strict=True)
+                curves[name] = Curve(sizes, judged, trained, metric=metric_for(target, pool.metric), examples=examples)
+        return curves
 
-    def subsets(self, labels: np.ndarray, units: np.ndarray) -> list[tuple[int, np.ndarray]]:
+    def subsets(self, pool: AnswerKey) -> list[tuple[int, np.ndarray]]:
         """Each with its size, the mean of its repeats'. They hold whole units, and within a repeat they are nested."""
+        labels, units = splits.strata(list(pool.truths.values())), pool.units
         generator, unit_count = np.random.default_rng(self.seed), len(np.unique(units))
         turns = [splits.stratified_turns(labels, units, generator) for _ in range(self.repeats)]
         # Every class is in every subset.
@@ -88,28 +96,28 @@ def training_sample(positions: np.ndarray) -> np.ndarray:
 class SolvedHeads:
     """Heads on parts of one set of features. With no dev set, each is judged on all the examples that it can be."""
 
-    problem: Problem
+    problems: Sequence[Problem]
     kind: str
     regularization: float | None
-    train: Graded
-    dev: Graded | None
-    metric: str
+    train: AnswerKey
+    dev: AnswerKey | None
 
-    def __call__(self, positions: np.ndarray) -> tuple[Rate, Rate]:
-        return self.errors(solve(self.problem.part(positions), self.kind, self.regularization), positions)
+    def __call__(self, positions: np.ndarray) -> Errors:
+        parts = [problem.part(positions) for problem in self.problems]
+        return self.errors(solve(parts, self.kind, self.regularization), positions)
 
-    def errors(self, solution: Solution, positions: np.ndarray) -> tuple[Rate, Rate]:
-        sample, held_out, features = training_sample(positions), solution.held_out, self.problem.features
-        train = self.train.part(sample).answered(logits_at(solution.head, features, sample)).error(self.metric)
+    def errors(self, solution: Solution, positions: np.ndarray) -> Errors:
+        sample, held_out, features = training_sample(positions), solution.held_out, self.problems[0].features
+        train = self.train.part(sample).errors(logits_at(solution.head, features, sample))
         if self.dev:
-            return train, self.dev.answered(held_out.logits).error(self.metric)
-        whole = self.problem
-        rest = np.setdiff1d(np.flatnonzero(splits.checkable(whole.labels, whole.units) & whole.unseen), positions)
-        # Leaving one of a class's few examples out shows a much smaller set than this, so the rest judge alone.
-        labels = whole.labels[positions]
-        counted = held_out.checked & (
-            (np.bincount(labels)[labels] >= FEWEST_TO_LEAVE_OUT) | (len(rest) < len(positions))
-        )
-        logits = torch.cat([held_out.logits[counted], logits_at(solution.head, features, rest)])
-        judged = self.train.part(np.concatenate([positions[counted], rest]))
-        return train, judged.answered(logits).error(self.metric)
+            return train, self.dev.errors(held_out.logits)
+        rest = np.setdiff1d(np.arange(len(self.train)), positions)
+        checks = []
+        for whole, checked in zip(self.problems, held_out.checks, strict=True):
+            others = (splits.checkable(whole.labels, whole.units) & whole.unseen)[rest]
+            # Leaving one of a class's few examples out shows a much smaller set than this, so the rest judge alone.
+            labels = np.unique(splits.strata([whole.labels[positions]]), return_inverse=True)[1]
+            enough = (np.bincount(labels)[labels] >= FEWEST_TO_LEAVE_OUT) | (others.sum() < checked.sum())
+            checks.append(np.concatenate([checked & enough, others]))
+        logits = torch.cat([held_out.logits, logits_at(solution.head, features, rest)])
+        return train, self.train.part(np.concatenate([positions, rest])).errors(logits, np.stack(checks))

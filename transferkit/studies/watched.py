@@ -15,11 +15,10 @@ from lightning.pytorch.utilities.seed import isolate_rng
 from torch.utils._pytree import tree_leaves
 from torch.utils.data import DataLoader, IterableDataset, Subset, WeightedRandomSampler
 
-from transferkit.analysis.graded import Graded
 from transferkit.data.memory import AsLoaded
 from transferkit.errors import TransferkitError, note
 from transferkit.split_names import DEV, TRAIN
-from transferkit.studies.scoring import Probe, labels_of
+from transferkit.studies.scoring import Probe, truth_of
 from transferkit.training.datamodule import DataModule
 from transferkit.training.feed import Feed
 
@@ -54,12 +53,13 @@ class Fed:
     def __post_init__(self) -> None:
         self.count, self.batch_size = len(self.data.labelled.rows(TRAIN)), self.data.batch_size
         self.dev_is_drawn = DEV in self.data.labelled.drawn and DEV not in self.given
-        if self.data.labelled.pictures.varies and TRAIN not in self.given:
+        if self.data.labelled.contents.varies and TRAIN not in self.given:
             note(_AUGMENTED)
 
-    def answers(self, split: str = TRAIN) -> Graded:
+    def answers(self, name: str, split: str = TRAIN) -> tuple[np.ndarray, np.ndarray]:
+        """One target's truth, and the units."""
         feed = self.data.feed(split)
-        return Graded.unanswered(feed.labels, self.data.labelled.units[feed.rows])
+        return feed.truths.get(name, next(iter(feed.truths.values()))), self.data.labelled.units[feed.rows]
 
     def probe(self, split: str, positions: np.ndarray | None = None) -> Probe | None:
         if split in self.given:
@@ -68,7 +68,7 @@ class Fed:
             return None
         positions = np.arange(len(rows)) if positions is None else positions
         feed = self.data.feed(split)
-        length = CACHED_BATCH if feed.stored and feed.cut and feed.cut.after_pooling else self.data.batch_size
+        length = CACHED_BATCH if feed.is_pooled else self.data.batch_size
         return Probe(_Plain(feed, positions, length), self.data.labelled.units[rows[positions]])
 
     def part(self, positions: np.ndarray) -> list[Any]:
@@ -83,7 +83,7 @@ class _Plain:
 
     def __iter__(self) -> Iterator[Any]:
         for part in np.split(self.positions, range(self.length, len(self.positions), self.length)):
-            yield self.feed.inputs(part, np.zeros_like(part)), torch.from_numpy(self.feed.labels[part])
+            yield self.feed.inputs(part, np.zeros_like(part)), self.feed.labels(part)
 
 
 class OwnLoaders:
@@ -110,10 +110,11 @@ class OwnLoaders:
     def batch_size(self) -> int:
         return _batch_size(self.train)
 
-    def answers(self) -> Graded:
+    def answers(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        module = self.trainer.lightning_module
         with isolate_rng():
-            labels = torch.cat([labels_of(batch) for batch in _loader(self.train)]).cpu().numpy()
-        return Graded.unanswered(labels, np.arange(len(labels)))
+            truth = torch.cat([truth_of(module, batch, name) for batch in _loader(self.train)]).cpu().numpy()
+        return truth, np.arange(len(truth))
 
     def probe(self, split: str, positions: np.ndarray | None = None) -> Probe | None:
         if split in self.given:

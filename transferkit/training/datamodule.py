@@ -2,6 +2,7 @@
 
 import copy
 import os
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import lightning
@@ -9,22 +10,25 @@ import numpy as np
 from torch.utils.data import DataLoader
 
 from transferkit.data import splits
+from transferkit.data.contents import Step
 from transferkit.data.labelled import Labelled
+from transferkit.data.memory import label_names
 from transferkit.errors import TransferkitError, collect_notes
 from transferkit.models import loading
 from transferkit.models.backbone import Backbone
 from transferkit.models.devices import Compute
 from transferkit.recipe import Recipe
 from transferkit.split_names import DEV, TEST, TRAIN, TRAIN_DEV
+from transferkit.targets import folded
 from transferkit.training.features import Extractor, Views
 from transferkit.training.feed import Feed, choose_batch_size
 from transferkit.training.module import TransferModel
 
 
 class DataModule(lightning.LightningDataModule):
-    """Reads, checks and splits `data`, and gives batches of (normalised images, class numbers) for `backbone`.
+    """Reads, checks and splits `data`, and gives batches of (inputs, labels) for `backbone`.
 
-    Under a Trainer with a `tk.TransferModel`, the frozen layers' cached output takes the place of the images.
+    Under a Trainer with a `tk.TransferModel`, the frozen layers' cached output takes the place of the inputs.
     With no dev split, `dev_fraction` of the data is held out: by default a fifth, or less of a large set.
     With one, a tenth is held out as train-dev, unless `dev_fraction` is 0.
     The other keywords mean what they do in a `tk.Recipe`.
@@ -40,7 +44,10 @@ class DataModule(lightning.LightningDataModule):
         dev_fraction: float | None = None,
         batch_size: int | str = "auto",
         views: int | str = 0,
-        label_column: str | None = None,
+        label_column: str | Sequence[str] | None = None,
+        target_kind: str | Mapping[str, str] = "auto",
+        sample_rate: int | None = None,
+        preprocess: Step | None = None,
         group_column: str | None = None,
         skip_unreadable: bool = False,
         deterministic: bool = False,
@@ -56,7 +63,9 @@ class DataModule(lightning.LightningDataModule):
             **{name: source for name, source in locations.items() if isinstance(source, str | os.PathLike)},
             batch_size=batch_size,
             views=views,
-            label_column=label_column,
+            label_column=label_column or label_names(data) or None,
+            target_kind=target_kind,
+            sample_rate=sample_rate,
             group_column=group_column,
             skip_unreadable=skip_unreadable,
             deterministic=deterministic,
@@ -64,15 +73,20 @@ class DataModule(lightning.LightningDataModule):
         )
         self.backbone = backbone if isinstance(backbone, Backbone) else loading.backbone(backbone)
         with collect_notes() as self.notes:
-            self.labelled = data if isinstance(data, Labelled) else Labelled(self.settings, data, dev, test)
-            if self.labelled is not data:
+            if isinstance(data, Labelled):
+                self.labelled = data
+            else:
+                self.labelled = Labelled(self.settings, data, dev, test, step=preprocess, accept=self._accept)
                 self.labelled.mark_seen(self.backbone.tuned_on)
+        self.labelled.check_views(self.settings.views)
+        self.backbone.expect(self.labelled.extents)
         if dev_fraction != 0 and self.labelled.wants_train_dev:
             self.labelled.hold_out(TRAIN_DEV, self._usual_share(0.1), most_share=1 / 4)
         if dev_fraction is None:
             dev_fraction = self._usual_share(0.2)
         self.labelled.hold_out(DEV, dev_fraction)
-        self.targets, self.classes = self.labelled.targets, self.labelled.classes.names
+        self.targets = self.labelled.targets
+        self.classes = folded({name: target.names for name, target in self.targets.items()})
         self.batch_size = choose_batch_size(self.settings.batch_size, len(self.labelled.rows(TRAIN)))
         self._feeds: dict[str, Feed] = {}
 
@@ -110,20 +124,25 @@ class DataModule(lightning.LightningDataModule):
     def predict_dataloader(self) -> DataLoader[Any]:
         return self.test_dataloader()
 
+    def _accept(self, labelled: Labelled) -> None:
+        loading.check_input(self.backbone.architecture, labelled.contents.kind)
+
     def _usual_share(self, largest: float) -> float:
-        return splits.held_out_share(len(self.labelled.rows(TRAIN)), len(self.labelled.classes), largest)
+        return splits.held_out_share(len(self.labelled.rows(TRAIN)), self.labelled.outputs, largest)
 
     def _make_feed(self, split: str) -> Feed:
         labelled, rows = self.labelled, self.labelled.rows(split)
         # A user's tensors are used as they come.
-        views = self.settings.views if split == TRAIN and not labelled.pictures.prepared else 0
+        views = self.settings.views if split == TRAIN and not labelled.contents.prepared else 0
         running = self.trainer is not None and not (self.trainer.state.finished or self.trainer.state.stopped)
         model = self.trainer.lightning_module if self.trainer and running else None
         if not isinstance(model, TransferModel):
-            extractor = Extractor(labelled.pictures, Compute.choose("cpu"), self.settings.seed)
-            return Feed(extractor, self.backbone, None, rows, labelled.labels[rows], views)
-        labels = labelled.encoded(rows, model.adopt(labelled.classes))
-        extractor = Extractor(labelled.pictures, model.compute, self.settings.seed)
+            extractor = Extractor(labelled.contents, Compute.choose("cpu"), self.settings.seed)
+            return Feed(extractor, self.backbone, 0, None, rows, labelled.encoded(rows, self.targets), views)
+        loading.check_input(model.backbone.architecture, labelled.contents.kind)
+        model.backbone.expect(labelled.extents)
+        truths = labelled.encoded(rows, model.adopt(labelled.targets))
+        extractor = Extractor(labelled.contents, model.compute, self.settings.seed)
         known = next(iter(self._feeds.values()), None)
-        cut = known.cut if known else model.find_cut(extractor.images(model.backbone, Views.of(rows[:1])))
-        return Feed(extractor, model.backbone, cut, rows, labels, views)
+        cut = known.cut if known else model.find_cut(extractor.batch(model.backbone, Views.of(rows[:1])))
+        return Feed(extractor, model.backbone, model.frozen, cut, rows, truths, views)

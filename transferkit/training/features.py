@@ -2,35 +2,36 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 import xxhash
 
 from transferkit.data import augmentation
-from transferkit.data.pictures import Pictures
-from transferkit.models.backbone import Backbone, Place
-from transferkit.models.cutting import Cut
+from transferkit.data.contents import Contents
+from transferkit.models.backbone import Backbone, Cut, Place
 from transferkit.models.devices import Compute
 from transferkit.models.head import Head
+from transferkit.models.image import ImageBackbone
 from transferkit.progress import track
 from transferkit.training import cache
 from transferkit.training.cache import Rows
 
-# Raise this when decoding, warping or pooling changes what a picture's features are.
+# Raise this when decoding, warping or pooling changes what an example's features are.
 VERSION = 1
 
 
 @dataclass(frozen=True)
 class Views:
-    """Pairs of a row and a view of it. View 0 is the picture itself, and each other number is one fixed warp."""
+    """Pairs of a row and a view of it. View 0 is the example itself, and each other number is one fixed warp."""
 
     rows: np.ndarray
     numbers: np.ndarray
 
     @classmethod
     def of(cls, rows: np.ndarray, extra: int = 0) -> "Views":
-        """All the plain pictures, then all the first warps, and so on."""
+        """All the plain examples, then all the first warps, and so on."""
         return cls(np.tile(rows, extra + 1), np.arange(extra + 1).repeat(len(rows)))
 
     def __len__(self) -> int:
@@ -42,27 +43,29 @@ class Views:
 
 @dataclass(frozen=True)
 class Extractor:
-    pictures: Pictures
+    contents: Contents
     compute: Compute
     seed: int
 
-    def images(self, backbone: Backbone, views: Views, pixels: np.ndarray | None = None) -> torch.Tensor:
-        """A batch as the backbone takes it, on the backbone's device."""
-        pixels = self.pictures.load(views.rows.tolist(), backbone.size) if pixels is None else pixels
-        batch = torch.from_numpy(pixels).to(backbone.mean.device)
+    def batch(self, backbone: Backbone, views: Views, loaded: Any = None) -> Any:
+        """As the backbone takes it. Pictures are put on the backbone's device."""
+        loaded = self.contents.load(views.rows.tolist(), backbone.size) if loaded is None else loaded
+        if not isinstance(backbone, ImageBackbone):
+            return loaded
+        batch = torch.from_numpy(loaded).to(backbone.mean.device)
         # A Dataset that draws at random is its own augmentation, and a user's tensors are used as they come.
-        if self.pictures.prepared:
+        if self.contents.prepared:
             return batch
-        if not self.pictures.varies and len(warped := np.flatnonzero(views.numbers)):
+        if not self.contents.varies and len(warped := np.flatnonzero(views.numbers)):
             batch = batch.float()
-            batch[warped] = augmentation.warp(batch[warped], self._identities(views[warped], self.pictures.keys))
+            batch[warped] = augmentation.warp(batch[warped], self._identities(views[warped], self.contents.keys))
         return backbone.normalize(batch)
 
     def features(self, backbone: Backbone, places: Sequence[Place], views: Views) -> list[Rows]:
         """The pooled features at each place."""
 
-        def work(images: torch.Tensor) -> list[torch.Tensor]:
-            return [features.to(self.compute.dtype) for features in backbone.features(images, places)]
+        def work(batch: Any) -> list[torch.Tensor]:
+            return [features.to(self.compute.dtype) for features in backbone.features(batch, places)]
 
         fingerprints = backbone.fingerprints()
         names = [f"{fingerprints[depth]} {pooling}" for depth, pooling in places]
@@ -75,34 +78,30 @@ class Extractor:
         (features,) = self.features(backbone, [backbone.place], Views.of(rows))
         return logits_at(head, features, np.arange(len(rows)))
 
-    def trunk_outputs(self, cut: Cut, views: Views) -> list[Rows] | None:
+    def trunk_outputs(self, backbone: Backbone, frozen: int, cut: Cut, views: Views) -> list[Rows] | None:
         """What crosses the cut, or None if that is too large to keep."""
-        backbone = cut.backbone
-        if cut.after_pooling:
-            return self.features(backbone, [backbone.place], views)
-        fingerprint = backbone.fingerprints()[cut.frozen]
+        fingerprint = backbone.fingerprints()[frozen]
         return self._stored(backbone, [f"{fingerprint} {name}" for name in cut.names], views, cut.trunk)
 
-    def run(
-        self, backbone: Backbone, views: Views, work: Callable[[torch.Tensor], list[torch.Tensor]]
-    ) -> Iterator[list[torch.Tensor]]:
+    def run(self, backbone: Backbone, views: Views, work: Callable[[Any], list[Any]]) -> Iterator[list[Any]]:
         """Apply `work` to batch after batch, in eval mode, with no cache."""
-        length = self.compute.batch_size(backbone.size)
+        length = backbone.batch_size(self.compute)
         parts = [views[start : start + length] for start in range(0, len(views), length)]
-        loaded = self.pictures.ahead(lambda part: self.pictures.load(part.rows.tolist(), backbone.size), parts)
-        with track(f"{backbone.name} at {backbone.size} px", len(views)) as advance:
-            for part, pixels in zip(parts, loaded, strict=True):
+        batches = self.contents.ahead(lambda part: self.contents.load(part.rows.tolist(), backbone.size), parts)
+        size = f" at {backbone.size} px" * (backbone.architecture.sized_by == "size")
+        with track(backbone.name + size, len(views)) as advance:
+            for part, loaded in zip(parts, batches, strict=True):
                 with backbone.evaluating(), self.compute.frozen():
-                    results = work(self.images(backbone, part, pixels))
+                    results = work(self.batch(backbone, part, loaded))
                 advance(len(part))
                 yield results
 
     def _stored(
-        self, backbone: Backbone, names: list[str], views: Views, work: Callable[[torch.Tensor], list[torch.Tensor]]
+        self, backbone: Backbone, names: list[str], views: Views, work: Callable[[Any], list[Any]]
     ) -> list[Rows] | None:
         context = f"{VERSION} {self.compute.device.type} {self.compute.precision} {augmentation.STRENGTHS}"
         names = [xxhash.xxh3_128_hexdigest(f"{context} {name}".encode()) for name in names]
-        contents = {row: self.pictures.content(row, backbone.size) for row in np.unique(views.rows).tolist()}
+        contents = {row: self.contents.content(row, backbone.size) for row in np.unique(views.rows).tolist()}
         keys = np.frombuffer(
             bytearray().join(each.to_bytes(16) for each in self._identities(views, contents)), np.uint8
         )
@@ -110,11 +109,11 @@ class Extractor:
             names,
             keys.reshape(-1, 16),
             lambda missing: self.run(backbone, views[missing], work),
-            on_disk=self.pictures.repeatable,
+            on_disk=self.contents.repeatable,
         )
 
     def _identities(self, views: Views, contents: Sequence[str] | Mapping[int, str]) -> list[int]:
-        """A number for each view that depends on its pixels, not on its name or place."""
+        """A number for each view that depends on its content, not on its name or place."""
         return [
             xxhash.xxh3_128_intdigest(f"{contents[row]} {number} {self.seed if number else 0}".encode())
             for row, number in zip(views.rows.tolist(), views.numbers.tolist(), strict=True)
@@ -128,7 +127,7 @@ class _Recomputed:
     extractor: Extractor
     backbone: Backbone
     views: Views
-    work: Callable[[torch.Tensor], list[torch.Tensor]]
+    work: Callable[[Any], list[Any]]
     position: int
 
     def __len__(self) -> int:

@@ -1,4 +1,4 @@
-"""Batches for gradient steps: images, or what the frozen trunk made of them."""
+"""Batches for gradient steps: inputs, or what the frozen trunk made of them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,8 +10,8 @@ import torch
 from torch.utils.data import DataLoader, Sampler
 
 from transferkit.errors import note
-from transferkit.models.backbone import Backbone
-from transferkit.models.cutting import Cut
+from transferkit.models.backbone import Backbone, Cut
+from transferkit.targets import folded
 from transferkit.training.cache import Rows
 from transferkit.training.features import Extractor, Views
 
@@ -23,9 +23,9 @@ def choose_batch_size(given: int | str, count: int) -> int:
 
 @dataclass
 class TrunkOutput:
-    """Stands in for a batch of images whose frozen layers have already run."""
+    """Stands in for a batch whose frozen layers have already run."""
 
-    tensors: list[torch.Tensor]
+    tensors: list[Any]
 
     def __len__(self) -> int:
         return len(self.tensors[0])
@@ -35,17 +35,28 @@ class TrunkOutput:
 class Feed:
     extractor: Extractor
     backbone: Backbone
+    frozen: int
+    """After how many layers to cache; 0 gives the inputs themselves."""
     cut: Cut | None
-    """Where to cache; None gives images."""
+    """Needed unless all the layers are frozen."""
     rows: np.ndarray
-    labels: np.ndarray
+    truths: dict[str, np.ndarray]
     views: int | str = 0
+
+    @property
+    def is_pooled(self) -> bool:
+        return self.frozen == self.backbone.depth and self.stored is not None
 
     @cached_property
     def stored(self) -> list[Rows] | None:
-        if self.cut is None or not isinstance(self.views, int) or not self.extractor.pictures.repeatable:
+        if not isinstance(self.views, int) or not self.extractor.contents.repeatable:
             return None
-        stored = self.extractor.trunk_outputs(self.cut, Views.of(self.rows, self.views))
+        views = Views.of(self.rows, self.views)
+        if self.frozen == self.backbone.depth:
+            return self.extractor.features(self.backbone, [self.backbone.place], views)
+        if self.cut is None:
+            return None
+        stored = self.extractor.trunk_outputs(self.backbone, self.frozen, self.cut, views)
         if stored is None:
             note("The trunk's output is too large for the cache, so it runs every epoch. Raise TRANSFERKIT_CACHE_GB.")
         return stored
@@ -56,15 +67,20 @@ class Feed:
         assert self.stored is not None
         return self.stored[0]
 
-    def batch(self, tickets: list[int]) -> tuple[torch.Tensor | TrunkOutput, torch.Tensor]:
+    def batch(self, tickets: list[int]) -> tuple[Any, Any]:
         """A ticket is a position among the rows, plus the number of rows for each epoch gone by."""
         epochs, positions = np.divmod(tickets, len(self.rows))
         numbers = (epochs + positions) % (self.views + 1) if isinstance(self.views, int) else epochs + 1
-        return self.inputs(positions, numbers), torch.from_numpy(self.labels[positions])
+        return self.inputs(positions, numbers), self.labels(positions)
 
-    def inputs(self, positions: np.ndarray, numbers: np.ndarray) -> torch.Tensor | TrunkOutput:
+    def labels(self, positions: np.ndarray) -> Any:
+        """A tensor, or of several targets a mapping to one each."""
+        tensors = {name: torch.from_numpy(truth[positions]) for name, truth in self.truths.items()}
+        return folded({name: each.float() if each.is_floating_point() else each for name, each in tensors.items()})
+
+    def inputs(self, positions: np.ndarray, numbers: np.ndarray) -> Any:
         if self.stored is None:
-            return self.extractor.images(self.backbone, Views(self.rows[positions], numbers))
+            return self.extractor.batch(self.backbone, Views(self.rows[positions], numbers))
         return TrunkOutput([rows[torch.from_numpy(numbers * len(self.rows) + positions)] for rows in self.stored])
 
     def loader(self, batch_size: int, training: bool) -> DataLoader[Any]:

@@ -9,19 +9,17 @@ from typing import Any, Self
 import lightning
 import numpy as np
 import torch
-from torch.nn import functional
 
-from transferkit.data.labelled import named_weights
+from transferkit.data.class_weights import class_weights as weigh_classes
 from transferkit.data.memory import unpack
-from transferkit.errors import TransferkitError, note, some
+from transferkit.errors import TransferkitError, note
 from transferkit.models import loading
-from transferkit.models.backbone import Backbone
-from transferkit.models.cutting import Cut, UncuttableError
+from transferkit.models.backbone import Backbone, Cut, UncuttableError
 from transferkit.models.devices import Compute
 from transferkit.models.head import Head
 from transferkit.recipe import Recipe
-from transferkit.targets import Classes, as_targets, describe, only
-from transferkit.training import start
+from transferkit.targets import Classes, Targets, as_targets, describe, spans
+from transferkit.training import batches, losses, start
 from transferkit.training.feed import Feed, TrunkOutput
 
 LABEL_SMOOTHING = 0.1
@@ -70,11 +68,11 @@ class TransferModel(lightning.LightningModule):
         super().__init__()
         self.backbone = loading.rebuild(backbone) if isinstance(backbone, Mapping) else loading.backbone(backbone)
         self.targets, self.tune_last = as_targets(targets), self.backbone.check_tune_last(tune_last)
-        classes = only(self.targets)
+        classes = [name for each in self.targets.values() if isinstance(each, Classes) for name in each.names]
         if not isinstance(class_weights, str | Mapping | None):
             if len(class_weights) != len(classes):
                 raise TransferkitError(f"class_weights has {len(class_weights)} numbers for {len(classes)} classes.")
-            class_weights = {name: float(weight) for name, weight in zip(classes.names, class_weights, strict=True)}
+            class_weights = {name: float(weight) for name, weight in zip(classes, class_weights, strict=True)}
         self.settings = Recipe(
             tune_last=self.tune_last,
             learning_rate=learning_rate,
@@ -87,8 +85,8 @@ class TransferModel(lightning.LightningModule):
         )
         self.solve_head = solve_head
         self.starting_digest = self.backbone.digest()
-        self.head = Head.untrained(self.backbone.width, len(classes))
-        self.register_buffer("class_weights", torch.ones(len(classes)))
+        self.head = Head.untrained(self.backbone.width, sum(map(len, self.targets.values())))
+        self.register_buffer("class_weights", torch.ones(len(self.head.bias)))
         self.register_buffer("head_is_trained", torch.tensor(False))
         self.register_buffer("epochs_trained", torch.tensor(0))
         # Plain data only, so that checkpoints load with weights_only and `load_from_checkpoint` needs no arguments.
@@ -107,15 +105,15 @@ class TransferModel(lightning.LightningModule):
         if self.backbone.obstacle and 0 < self.frozen < self.backbone.depth:
             self._note_uncached(self.backbone.obstacle)
 
-    def forward(self, inputs: torch.Tensor | TrunkOutput) -> torch.Tensor:
-        """Logits for a batch of normalised images."""
+    def forward(self, inputs: Any) -> torch.Tensor:
+        """For normalised images, clips or texts: each target's logits or standardised number, side by side."""
         return self.head(self.features(inputs))
 
-    def features(self, inputs: torch.Tensor | TrunkOutput) -> torch.Tensor:
-        if isinstance(inputs, TrunkOutput):
-            assert self.cut is not None
-            return self.cut.tail([tensor.to(self.device) for tensor in inputs.tensors])
-        return self.backbone(inputs)
+    def features(self, inputs: Any) -> torch.Tensor:
+        if not isinstance(inputs, TrunkOutput):
+            return self.backbone(inputs)
+        values = [each.to(self.device) if isinstance(each, torch.Tensor) else each for each in inputs.tensors]
+        return self.cut.tail(values) if self.cut else values[0].float()
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -126,46 +124,40 @@ class TransferModel(lightning.LightningModule):
     def compute(self) -> Compute:
         return Compute.choose(self.device, self.settings.precision)
 
+    @property
+    def weights_by_target(self) -> dict[str, np.ndarray]:
+        return {name: self.class_weights[span].cpu().numpy() for name, span in spans(self.targets).items()}
+
     def as_recipe(self, others: Recipe) -> Recipe:
         """The model's settings as they stand, and the rest from `others`."""
         return others.replace(
             **self.settings.model_dump(include=SETTINGS),
+            **self.backbone.settings,
             backbone=self.backbone.name,
-            size=self.backbone.size,
-            depth=self.backbone.depth,
-            pooling=self.backbone.pooling,
             head="linear",
             epochs=int(self.epochs_trained),
         )
 
-    def find_cut(self, example: torch.Tensor) -> Cut | None:
-        """The cut at which batches like `example` can be cached, if there is one."""
+    def find_cut(self, example: Any) -> Cut | None:
+        """The cut inside the backbone at which batches like `example` can be cached, if there is one."""
         try:
-            self.cut = Cut(self.backbone, self.frozen, example) if self.frozen else None
+            self.cut = self.backbone.cut(self.frozen, example) if 0 < self.frozen < self.backbone.depth else None
         except UncuttableError as error:
             self._note_uncached(str(error))
         return self.cut
 
-    def adopt(self, classes: Classes) -> Classes:
-        """The classes by which to number these data's labels. A model given only a count takes their names."""
-        own = only(self.targets)
-        if set(classes.names) <= set(own.names):
-            return own
-        if own != only(as_targets(len(classes))):
-            raise TransferkitError(
-                f"The data has {len(classes)} classes ({some(classes.names)}), and the model {len(own)} "
-                f"({some(own.names)}). Build the model with data.targets."
-            )
-        self.name_classes(classes)
-        return classes
+    def adopt(self, targets: Targets) -> Targets:
+        """The targets by which to number these data's labels. A model given only their form takes their names."""
+        self.rename(batches.matched(self.targets, targets, bool(self.head_is_trained)))
+        return self.targets
 
-    def name_classes(self, classes: Classes) -> None:
-        own, self.targets = only(self.targets), dict.fromkeys(self.targets, classes)
-        self.hparams["targets"] = describe(self.targets)
+    def rename(self, targets: Targets) -> None:
         if isinstance(weights := self.settings.class_weights, dict):
-            renamed = dict(zip(own.names, classes.names, strict=True))
+            old, new = ([name for each in side.values() for name in each.names] for side in (self.targets, targets))
+            renamed = dict(zip(old, new, strict=True))
             self.hparams["class_weights"] = {renamed.get(name, name): weight for name, weight in weights.items()}
             self.settings = self.settings.replace(class_weights=self.hparams["class_weights"])
+        self.targets, self.hparams["targets"] = targets, describe(targets)
 
     def setup(self, stage: str) -> None:
         # Both are as designed: frozen layers stay in eval mode, and decoding uses threads.
@@ -177,11 +169,9 @@ class TransferModel(lightning.LightningModule):
     def on_fit_start(self) -> None:
         data = self._data
         feed: Feed | None = data.feed("train") if hasattr(data, "feed") else None
-        weights = named_weights(self.settings.class_weights, only(self.targets))
-        if self.settings.class_weights == "balanced":
-            weights = 1 / np.maximum(np.bincount(feed.labels if feed else self._labels(), minlength=len(weights)), 1)
-        weights /= weights[feed.labels].mean() if feed else weights.mean()
-        self.class_weights.copy_(torch.from_numpy(weights))
+        truths = feed.truths if feed else self._all_truths() if self.settings.class_weights == "balanced" else None
+        weights = weigh_classes(self.settings.class_weights, self.targets, truths)
+        self.class_weights.copy_(torch.from_numpy(np.concatenate(list(weights.values()))))
         if feed and self.tune_last > 1:
             self.backbone.tuned_on |= data.labelled.digests(feed.rows)
         needed = (self.tune_last - 1) * self.settings.unfreeze_every + 1
@@ -202,23 +192,21 @@ class TransferModel(lightning.LightningModule):
         self._unfreeze(max(self.frozen, self.backbone.depth - self.current_epoch // every) if every else self.frozen)
 
     def training_step(self, batch: Any, batch_index: int) -> torch.Tensor:
-        inputs, labels = self._unpack(batch)
+        inputs, truths = batches.read(batch, self.targets)
         # BatchNorm cannot take statistics from one example.
-        paused = start.adapting_norms(self) if len(labels) == 1 else []
+        paused = start.adapting_norms(self) if len(inputs) == 1 else []
         for norm in paused:
             norm.eval()
         logits = self._mixed(inputs)
         for norm in paused:
             norm.train()
-        smoothing = LABEL_SMOOTHING if self.tune_last > 1 else 0.0
-        losses = functional.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
-        loss = (losses * self.class_weights[labels]).mean()
+        loss = self._loss(logits, truths, LABEL_SMOOTHING if self.tune_last > 1 else 0.0, self.class_weights)
         if not loss.isfinite():
             raise TransferkitError(
                 f"The loss became NaN or infinite at step {self.global_step}, so training stopped. "
                 f"Lower learning_rate from {self.settings.learning_rate:g}, or look for NaN in the inputs."
             )
-        self.log("train_loss", loss, on_step=False, on_epoch=True, prog_bar=True, batch_size=len(labels))
+        self.log("train_loss", loss, on_step=False, on_epoch=True, prog_bar=True, batch_size=len(inputs))
         return loss
 
     def validation_step(self, batch: Any, batch_index: int, dataloader_idx: int = 0) -> None:
@@ -228,8 +216,9 @@ class TransferModel(lightning.LightningModule):
         self._score(batch, "test")
 
     def predict_step(self, batch: Any, batch_index: int = 0, dataloader_idx: int = 0) -> torch.Tensor:
-        """Logits."""
-        return self._mixed(unpack(batch)[0])
+        """What `forward` gives."""
+        is_bare = isinstance(batch, list | tuple) and all(isinstance(each, str) for each in batch)
+        return self._mixed(batch if is_bare else unpack(batch)[0])
 
     def configure_optimizers(self) -> Any:
         rate, groups = self.settings.learning_rate, []
@@ -264,37 +253,39 @@ class TransferModel(lightning.LightningModule):
     def _note_uncached(self, cause: str) -> None:
         note(f"{self.backbone.name} cannot be cut into trunk and tail ({cause}), so it trains uncached, more slowly.")
 
-    def _mixed(self, inputs: torch.Tensor | TrunkOutput) -> torch.Tensor:
+    def _mixed(self, inputs: Any) -> torch.Tensor:
         if torch.is_autocast_enabled(self.device.type):  # The Trainer's own mixed precision.
             return self(inputs)
         with self.compute.autocast():
             return self(inputs)
 
-    def _unpack(self, batch: Any) -> tuple[Any, torch.Tensor]:
-        inputs, labels = unpack(batch)
-        if not isinstance(labels, torch.Tensor) or labels.numel() != len(inputs):
-            raise TransferkitError("A batch must hold images and one class number each: (images, labels), or a dict.")
-        count = len(self.class_weights)
-        if not isinstance(inputs, TrunkOutput) and labels.max() >= count:
-            raise TransferkitError(
-                f"A batch has the label {labels.max()}, but the model's classes are 0 to {count - 1}."
-            )
-        return inputs, labels.long().reshape(-1)
+    def _loss(
+        self, outputs: torch.Tensor, truths: dict[str, torch.Tensor], smoothing: float, weights: torch.Tensor | None
+    ) -> torch.Tensor:
+        total = outputs.new_zeros(())
+        for name, span in spans(self.targets).items():
+            target = self.targets[name]
+            each = losses.losses(target, outputs[:, span], truths[name], smoothing)
+            if weights is not None and isinstance(target, Classes):
+                each = each * weights[span][truths[name].clamp(min=0)]
+            total = total + each.mean()
+        return total / len(self.targets)
 
     def _score(self, batch: Any, stage: str) -> None:
-        inputs, labels = self._unpack(batch)
-        logits = self._mixed(inputs)
-        # A class that training lacks is numbered -1: always a mistake, and no part of the loss.
-        loss = functional.cross_entropy(logits, labels, ignore_index=-1, reduction="sum") / len(labels)
-        scores = {f"{stage}_loss": loss, f"{stage}_accuracy": (logits.argmax(1) == labels).float().mean()}
-        self.log_dict(scores, prog_bar=True, batch_size=len(labels), sync_dist=True)
+        inputs, truths = batches.read(batch, self.targets)
+        outputs = self._mixed(inputs)
+        loss = self._loss(outputs, truths, 0, None)
+        self.log(f"{stage}_loss", loss, prog_bar=True, batch_size=len(inputs), sync_dist=True)
+        for name, value, count in batches.scores(self.targets, outputs, truths):
+            self.log(f"{stage}_{name}", value, prog_bar=True, batch_size=count, sync_dist=True)
 
-    def _labels(self) -> np.ndarray:
+    def _all_truths(self) -> dict[str, np.ndarray]:
         """The labels that a user's own DataLoader gives."""
         if self.trainer.train_dataloader is None:
             self.trainer.fit_loop.setup_data()
         loader: Any = self.trainer.train_dataloader
-        return np.concatenate([self._unpack(batch)[1].cpu().numpy() for batch in loader])
+        found = [batches.read(batch, self.targets)[1] for batch in loader]
+        return {name: torch.cat([each[name] for each in found]).cpu().numpy() for name in self.targets}
 
 
 def _gentleness(backbone: Backbone) -> float:

@@ -1,16 +1,20 @@
-"""What a head is solved on: features, labels and their weights."""
+"""What a head is solved on: features, one target's labels and their weights."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
-from torch.nn import functional
 
+from transferkit.analysis.answer_key import AnswerKey
 from transferkit.analysis.objective import Objective
 from transferkit.errors import TransferkitError
 from transferkit.models.head import FEATURE_NORM
+from transferkit.targets import Classes, Target
 from transferkit.training.cache import Rows
+from transferkit.training.losses import example_weights, ideal_scores
 
 
 @dataclass
@@ -26,6 +30,14 @@ class Problem:
     unseen: np.ndarray | bool = True
     """Which training examples may judge it: those that the backbone was not tuned on."""
     objective: Objective = field(default_factory=Objective)
+    target: Target | None = None
+    """What `labels` are the truth of; by default, classes."""
+    blocks: Sequence[int] = ()
+    """The widths of parts of the features, which are scaled to count alike."""
+
+    @property
+    def kind(self) -> Target:
+        return Classes(("",) * len(self.class_weights)) if self.target is None else self.target
 
     @property
     def copies(self) -> int:
@@ -50,8 +62,8 @@ class Problem:
     def targets(self, positions: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """What each row should score, and how much it counts. An example's views share its weight."""
         labels = self.labels[positions.numpy() % len(self.labels)]
-        wanted = functional.one_hot(self.tensor(labels), len(self.class_weights)) - 1 / len(self.class_weights)
-        return wanted, self.tensor(self.class_weights[labels] / self.copies)
+        weights = self.tensor(example_weights(self.class_weights, labels) / self.copies)
+        return ideal_scores(self.kind, self.tensor(labels)), weights
 
     def standardized(self, features: Rows, positions: torch.Tensor) -> torch.Tensor:
         mean, scale = self.statistics
@@ -67,11 +79,42 @@ class Problem:
             )
         mean = sample.mean(0)
         deviation = sample.sub_(mean).square_().mean(0).sqrt()
-        if not deviation.any():
-            return mean, torch.ones_like(mean)
-        # Adding the typical deviation evens out the large features without blowing up the nearly constant ones.
-        scale = deviation + deviation[deviation > 0].median()
-        return mean, scale * (deviation / scale).norm() / FEATURE_NORM
+        parts = deviation.split(list(self.blocks) or len(mean))
+        return mean, torch.cat([_scale(part) for part in parts]) * len(parts) ** 0.5
+
+
+def problems_for(
+    features: Rows, key: AnswerKey, class_weights: Mapping[str, np.ndarray], device: torch.device, **options: Any
+) -> list[Problem]:
+    """One for each target."""
+    return [
+        Problem(
+            features,
+            key.truths[name],
+            key.units,
+            class_weights[name],
+            device,
+            objective=key.objective(name),
+            target=target,
+            **options,
+        )
+        for name, target in key.targets.items()
+    ]
+
+
+def judged_on(problems: Sequence[Problem], features: Rows, key: AnswerKey) -> list[Problem]:
+    return [
+        replace(problem, dev=(features, truth), objective=key.objective(name))
+        for problem, (name, truth) in zip(problems, key.truths.items(), strict=True)
+    ]
+
+
+def _scale(deviation: torch.Tensor) -> torch.Tensor:
+    if not deviation.any():
+        return torch.ones_like(deviation)
+    # Adding the typical deviation evens out the large features without blowing up the nearly constant ones.
+    scale = deviation + deviation[deviation > 0].median()
+    return scale * (deviation / scale).norm() / FEATURE_NORM
 
 
 @dataclass(frozen=True)

@@ -1,65 +1,22 @@
 """Solving the head directly, by ridge regression, with its held-out scores almost for free."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch.nn import functional
 
-from transferkit.analysis.objective import Objective, contributions
 from transferkit.data import splits
 from transferkit.models.head import Head
-from transferkit.training.calibration import USUAL_SHARPNESS, find_sharpness
+from transferkit.targets import known, learnable
+from transferkit.training.calibration import USUAL_SHARPNESS
+from transferkit.training.held_out import HeldOut
 from transferkit.training.problem import Problem
 from transferkit.training.systems import system_for
 
 USUAL_REGULARIZATION = 0.3
 REGULARIZATIONS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
-# Counts of mistakes often tie, and then this much log loss decides.
-TIE_BREAK = 1e-3
-
-
-@dataclass
-class HeldOut:
-    """Calibrated logits for the dev examples, or for each training example with its unit left out."""
-
-    logits: torch.Tensor
-    checked: np.ndarray
-    """Which of them could have been right: their class was in training."""
-    losses: np.ndarray
-    """What each checked example adds to the metric."""
-    error: float
-    sharpness: float
-    log_loss: float = math.inf
-
-    @property
-    def loss(self) -> float:
-        return float(self.losses.mean()) if len(self.losses) else math.inf
-
-    @classmethod
-    def calibrate(
-        cls,
-        scores: torch.Tensor,
-        labels: np.ndarray,
-        checked: np.ndarray,
-        class_weights: np.ndarray,
-        usual: float,
-        objective: Objective,
-    ) -> "HeldOut":
-        scores = scores.cpu()
-        if not checked.any():
-            return cls(scores * usual, checked, np.zeros(0), math.nan, usual)
-        own, truth = scores[checked], torch.from_numpy(labels[checked])
-        weights = torch.from_numpy(class_weights[labels[checked]]).float()
-        sharpness = find_sharpness(own, truth, weights)
-        logs = (functional.cross_entropy(own * sharpness, truth, reduction="none") * weights / weights.mean()).numpy()
-        counting = None if objective.weights is None else objective.weights[checked]
-        errors, _ = contributions(objective.metric, labels[checked], own.argmax(1).numpy(), counting)
-        losses = logs if objective.metric == "log_loss" else errors + TIE_BREAK * logs
-        return cls(scores * sharpness, checked, losses, float(errors.mean()), sharpness, float(logs.mean()))
 
 
 @dataclass
@@ -72,33 +29,62 @@ class Solution:
 
 
 def solve(
-    problem: Problem, kind: str = "linear", regularization: float | None = None, start: float = USUAL_REGULARIZATION
+    problems: Sequence[Problem],
+    kind: str = "linear",
+    regularization: float | None = None,
+    start: float = USUAL_REGULARIZATION,
 ) -> Solution:
     """With no `regularization`, walk from `start` along REGULARIZATIONS for as long as held-out loss falls."""
-    solver = Solver(problem, kind)
+    solver = Solver(problems, kind)
     return solver.solution(regularization or solver.walk(start))
 
 
-class Solver:
-    """One problem, at any number of penalties."""
+class _Task:
+    """One target, solved on the examples that have a label for it."""
 
-    def __init__(self, problem: Problem, kind: str) -> None:
-        self.problem = problem
+    def __init__(self, whole: Problem, kind: str, statistics: tuple[torch.Tensor, torch.Tensor]) -> None:
+        self.whole, self.kind, self.rows = whole, kind, np.flatnonzero(known(whole.labels))
+        problem = whole if len(self.rows) == len(whole.labels) else whole.part(self.rows)
+        self.statistics = problem.statistics = statistics
+        self.system = system_for(problem, kind) if len(self.rows) else None
+        self.labels = whole.dev[1] if whole.dev else whole.labels
+        self.checked = np.zeros(len(self.labels), bool)
+        if self.system and whole.dev:
+            self.checked = learnable(self.labels)
+        elif self.system:
+            self.checked[self.rows] = splits.checkable(problem.labels, self.system.parts) & problem.unseen
+
+    def solve(self, strength: float) -> tuple[torch.Tensor, HeldOut]:
+        whole, weights = self.whole, torch.empty(0)
+        scores = torch.zeros(len(self.labels), len(whole.kind))
+        if self.system:
+            weights, found = self.system.solve(strength)
+            scores[slice(None) if whole.dev else self.rows] = found.cpu()
+        judging = whole.class_weights, USUAL_SHARPNESS, whole.objective
+        return weights, HeldOut.calibrate(whole.kind, scores, self.labels, self.checked, *judging)
+
+    def head(self, weights: torch.Tensor) -> Head:
+        if self.system:
+            return self.system.head(weights)
+        (mean, scale), outputs = self.statistics, len(self.whole.kind)
+        weight = mean.new_zeros(outputs, len(mean) * (self.kind == "linear"))
+        return Head(mean, scale, mean.new_zeros(0, len(mean)), weight, mean.new_zeros(outputs))
+
+
+class Solver:
+    """The problems of all the targets on one set of features, at any number of penalties."""
+
+    def __init__(self, problems: Sequence[Problem], kind: str) -> None:
+        self.problem = problems[0]
         with self._exactly():
-            self.system = system_for(problem, kind)
-        if problem.dev:
-            self.labels, self.checked = problem.dev[1], problem.dev[1] >= 0
-        else:
-            self.labels = problem.labels
-            self.checked = splits.checkable(problem.labels, self.system.parts) & problem.unseen
-        self.found: dict[float, tuple[torch.Tensor, HeldOut]] = {}
+            self.tasks = [_Task(problem, kind, self.problem.statistics) for problem in problems]
+        self.found: dict[float, tuple[Sequence[torch.Tensor], HeldOut]] = {}
 
     def held_out(self, strength: float) -> HeldOut:
         if strength not in self.found:
             with self._exactly():
-                weights, scores = self.system.solve(strength)
-                judging = self.problem.class_weights, USUAL_SHARPNESS, self.problem.objective
-                self.found[strength] = weights, HeldOut.calibrate(scores, self.labels, self.checked, *judging)
+                weights, parts = zip(*(task.solve(strength) for task in self.tasks), strict=True)
+            self.found[strength] = weights, HeldOut.side_by_side(parts)
         return self.found[strength][1]
 
     def walk(self, start: float) -> float:
@@ -122,8 +108,8 @@ class Solver:
     def solution(self, strength: float) -> Solution:
         held_out = self.held_out(strength)
         with self._exactly():
-            head = self.system.head(self.found[strength][0])
-        head.sharpen(held_out.sharpness)
+            head = Head.side_by_side(list(map(_Task.head, self.tasks, self.found[strength][0])))
+        head.sharpen(held_out.factors, held_out.shifts)
         return Solution(head, strength, held_out, {each: self.found[each][1] for each in sorted(self.found)})
 
     @contextmanager

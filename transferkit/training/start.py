@@ -8,12 +8,14 @@ import torch
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from transferkit.analysis.answer_key import AnswerKey
 from transferkit.data.labelled import Labelled
 from transferkit.models.head import Head
+from transferkit.targets import Number
 from transferkit.training import solver
 from transferkit.training.cache import Rows
 from transferkit.training.feed import Feed
-from transferkit.training.problem import Problem
+from transferkit.training.problem import problems_for
 
 if TYPE_CHECKING:
     from transferkit.training.module import TransferModel
@@ -31,7 +33,7 @@ def adapting_norms(model: nn.Module) -> list[_BatchNorm]:
     return [module for module in model.modules() if isinstance(module, _BatchNorm) and module.training]
 
 
-def solve_head(model: "TransferModel", feed: Feed, labelled: Labelled, class_weights: np.ndarray) -> Head:
+def solve_head(model: "TransferModel", feed: Feed, labelled: Labelled, class_weights: dict[str, np.ndarray]) -> Head:
     def pass_over(positions: np.ndarray, length: int) -> torch.Tensor:
         parts = np.array_split(positions, math.ceil(len(positions) / length))
         with model.compute.frozen():
@@ -53,12 +55,15 @@ def solve_head(model: "TransferModel", feed: Feed, labelled: Labelled, class_wei
             for norm, momentum in norms.items():
                 norm.eval().momentum = momentum
             positions = labelled.sample_positions(feed.rows, EXAMPLES_FOR_HEAD)
-            features = pass_over(positions, model.compute.batch_size(model.backbone.size))
-    units = labelled.units[feed.rows[positions]]
-    problem = Problem(features, feed.labels[positions], units, class_weights, model.compute.solver_device)
+            features = pass_over(positions, model.backbone.batch_size(model.compute))
+    key = AnswerKey(model.targets, feed.truths, labelled.units[feed.rows]).part(positions)
+    blocks = model.backbone.blocks_at(model.backbone.place)
+    problems = problems_for(features, key, class_weights, model.compute.solver_device, blocks=blocks)
     given = None if model.settings.regularization == "auto" else model.settings.regularization
     if model.tune_last == 1:
-        return solver.solve(problem, "linear", given).head
-    head = solver.solve(problem, "linear", given or START_REGULARIZATION).head
-    head.sharpen(START_SHARPNESS)
+        return solver.solve(problems, "linear", given).head
+    head = solver.solve(problems, "linear", given or START_REGULARIZATION).head
+    # A number has no confidence to blunt.
+    blunting = [1.0 if isinstance(each, Number) else START_SHARPNESS for each in model.targets.values()]
+    head.sharpen(torch.tensor(blunting).repeat_interleave(torch.tensor([*map(len, model.targets.values())])))
     return head

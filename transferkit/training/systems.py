@@ -137,7 +137,9 @@ class ByColumn(System):
             factor = _factorize(self.kernel(self.basis), 1e-3)
             identity = torch.eye(len(factor), device=problem.device)
             self.whitening = torch.linalg.solve_triangular(factor, identity, upper=False).contiguous()
-        self.parts = np.zeros(count, int) if problem.dev else splits.folds(problem.labels, problem.units, FOLDS)
+        self.parts = (
+            np.zeros(count, int) if problem.dev else splits.folds(splits.strata([problem.labels]), problem.units, FOLDS)
+        )
         self.grams, self.moments = [], []
         for part in np.unique(self.parts):
             positions = torch.from_numpy(np.flatnonzero(np.tile(self.parts == part, problem.copies)))

@@ -1,0 +1,207 @@
+"""The contents of a list of examples, decoded in threads and kept while they fit in memory."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from itertools import chain
+from typing import Any, ClassVar, TypeVar
+
+import xxhash
+
+from transferkit.data.examples import Example
+from transferkit.data.memory import Draw
+from transferkit.errors import TransferkitError, UnreadableError, first_line
+from transferkit.inputs import audio, text
+from transferkit.inputs.kinds import AUDIO, NOUNS, TEXT
+from transferkit.progress import track
+
+MOST_KEPT_BYTES = 800_000_000
+THREADS = min(16, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+
+Result = TypeVar("Result")
+Step = Callable[..., Any]
+"""A user's own function, applied to each input before the backbone."""
+
+
+class Contents:
+    kind: ClassVar[str]
+    prepared = False
+    """Whether these are a user's own tensors, to be used as they come."""
+
+    def __init__(
+        self,
+        examples: Sequence[Example],
+        *,
+        deterministic: bool = False,
+        step: Step | None = None,
+        sample_rate: int | None = None,
+    ) -> None:
+        self.examples, self.step, self.sample_rate = list(examples), step, sample_rate
+        drawn = any(isinstance(example.item, Draw) for example in examples)
+        # A user's code may not be safe in threads, and its random draws would come in no fixed order.
+        self.threaded = not drawn and step is None
+        self.repeatable = deterministic or not drawn
+        """Whether an example gives the same input every time, so that its features may be cached."""
+        self.varies = False
+        """After `check`, whether a Dataset was seen to draw at random."""
+        self.keys: list[str] = []
+        """After `check`, a digest of each input."""
+        self.extents: list[float] = []
+        """After `check`, each picture's longer side once reduced, clip's seconds or text's characters."""
+        self._kept: dict[int, Any] = {}
+
+    @property
+    def noun(self) -> str:
+        return NOUNS[self.kind]
+
+    @cached_property
+    def heading(self) -> str:
+        """What the examples' ids are, for a table."""
+        return "text" if isinstance(self.examples[0].item, text.Text) else "path"
+
+    def is_light(self, size: int) -> bool:
+        """Whether hundreds of inputs can be loaded ahead."""
+        return False
+
+    def check(self) -> dict[int, str]:
+        """Decode everything once. Return the cause for each row that cannot be read."""
+        count, failures, kept_bytes = len(self.examples), {}, 0
+        self.keys, self.extents = [""] * count, [0] * count
+        with track(f"Reading {self.noun}s", count) as advance:
+            for start in range(0, count, 256):
+                rows = range(start, min(start + 256, count))
+                for row, decoded in zip(rows, self._each(self._decode, rows), strict=True):
+                    if isinstance(decoded, UnreadableError):
+                        failures[row] = str(decoded)
+                        continue
+                    self.keys[row], self.extents[row], size = self._describe(row, decoded)
+                    if self.repeatable and kept_bytes < MOST_KEPT_BYTES:
+                        self._kept[row] = decoded
+                        kept_bytes += size
+                advance(len(rows))
+        if self.step or not self.repeatable:
+            rows = range(0, count, max(1, count // (4 if self.repeatable else 32)))
+            again = zip(rows, self._each(self._decode, rows), strict=True)
+            self.varies = any(
+                not isinstance(new, UnreadableError) and self._describe(row, new)[0] != self.keys[row]
+                for row, new in again
+            )
+        if self.varies and self.repeatable:
+            raise TransferkitError("preprocess gives another result each time. Put random changes in a torch Dataset.")
+        return failures
+
+    def content(self, row: int, size: int) -> str:
+        """A name for all that a backbone of this size takes in of the input."""
+        return self.keys[row]
+
+    def try_load(self, rows: Sequence[int], size: int) -> list[Any]:
+        """Each input, or its `UnreadableError`."""
+        if all(row in self._kept for row in rows):
+            return [self._kept[row] for row in rows]
+        return self._each(lambda row: self._kept[row] if row in self._kept else self._decode(row), rows)
+
+    def load(self, rows: Sequence[int], size: int) -> Any:
+        loaded = self.try_load(rows, size)
+        for row, each in zip(rows, loaded, strict=True):
+            if isinstance(each, UnreadableError):
+                raise TransferkitError(f"{self.examples[row]} could be read at the start, and now cannot: {each}.")
+        return self.stack(loaded)
+
+    def stack(self, loaded: Sequence[Any]) -> Any:
+        """One batch."""
+        return list(loaded)
+
+    def ahead(self, make: Callable[[Any], Result], parts: Iterable[Any]) -> Iterator[Result]:
+        """`map`, with the next result being made while this one is in use."""
+        if not self.threaded:
+            yield from map(make, parts)
+            return
+        with ThreadPoolExecutor(1) as pool:
+            waiting = None
+            for part in parts:
+                ready, waiting = waiting, pool.submit(make, part)
+                if ready:
+                    yield ready.result()
+            if waiting:
+                yield waiting.result()
+
+    def _decode(self, row: int) -> Any:
+        raise NotImplementedError
+
+    def _describe(self, row: int, decoded: Any) -> tuple[str, float, int]:
+        """Its digest, its extent and its bytes."""
+        raise NotImplementedError
+
+    def _item(self, row: int) -> Any:
+        item = self.examples[row].item
+        if item is None:
+            raise UnreadableError("the row has no path")
+        return item() if isinstance(item, Draw) else item
+
+    def _stepped(self, row: int, *arguments: Any) -> Any:
+        assert self.step is not None
+        try:
+            result = self.step(*arguments)
+        except Exception as error:  # The user's own code, whose traceback they will want.
+            cause = f"{type(error).__name__}: {first_line(error)}"
+            raise TransferkitError(f"preprocess failed on {self.examples[row]} with {cause}.") from error
+        if result is None:
+            raise TransferkitError(f"preprocess gave None for {self.examples[row]}. Return the {self.noun}.")
+        return result
+
+    def _each(self, work: Callable[[int], Any], rows: Sequence[int], threaded: bool = True) -> list[Any]:
+        def attempt(row: int) -> Any:
+            try:
+                return work(row)
+            except UnreadableError as error:
+                return error.with_traceback(None)
+
+        if not (threaded and self.threaded) or len(rows) == 1:
+            return [attempt(row) for row in rows]
+        length = max(1, len(rows) // (4 * THREADS))
+        parts = [rows[start : start + length] for start in range(0, len(rows), length)]
+        with ThreadPoolExecutor(THREADS) as pool:
+            return list(chain.from_iterable(pool.map(lambda part: [attempt(row) for row in part], parts)))
+
+
+class Sounds(Contents):
+    kind = AUDIO
+
+    def __init__(self, examples: Sequence[Example], **options: Any) -> None:
+        super().__init__(examples, **options)
+        self.rates = [0] * len(examples)
+        """After `check`, each clip's own."""
+
+    def _decode(self, row: int) -> audio.Clip:
+        clip = audio.decode(self._item(row), self.sample_rate)
+        return audio.decode(self._stepped(row, clip.whole(), clip.rate), clip.rate) if self.step else clip
+
+    def _describe(self, row: int, decoded: audio.Clip) -> tuple[str, float, int]:
+        self.rates[row] = decoded.rate
+        return decoded.digest, decoded.seconds, decoded.nbytes
+
+
+class Texts(Contents):
+    kind = TEXT
+
+    def __init__(self, examples: Sequence[Example], **options: Any) -> None:
+        super().__init__(examples, **options)
+        self.threaded = False  # There is no work here that frees the interpreter's lock.
+
+    def _decode(self, row: int) -> str:
+        item = self._item(row)
+
+        decoded = text.decode(_as_text(item) if isinstance(self.examples[row].item, Draw) else item)
+        if not self.step:
+            return decoded
+        result = self._stepped(row, decoded)
+        # A step that strips links or signatures may leave nothing, which is then what the text says.
+        return "" if isinstance(result, str) and not result.strip() else text.decode(_as_text(result))
+
+    def _describe(self, row: int, decoded: str) -> tuple[str, float, int]:
+        return xxhash.xxh3_128_hexdigest(decoded.encode()), len(decoded), len(decoded)
+
+
+def _as_text(value: Any) -> Any:
+    return text.Text(value) if isinstance(value, str) else value
