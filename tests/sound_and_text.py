@@ -85,7 +85,7 @@ def sentences(per_class, seed=0):
     return [sentence([name], generator) for name in labels], labels
 
 
-def write_rows(path, encoding="utf-8", delimiter=",", **columns):
+def write_rows(path, /, encoding="utf-8", delimiter=",", **columns):
     with open(path, "w", newline="", encoding=encoding) as file:
         csv.writer(file, delimiter=delimiter).writerows([columns, *zip(*columns.values(), strict=True)])
     return path

@@ -24,7 +24,7 @@ def test_a_crop_sees_the_picture_at_full_size_and_the_run_asks_for_it():
     write_arrays("data", *framed(8, 0))
     fitted = tk.fit("data", preprocess=corner, out="run", **TINY)
     assert fitted.evaluate(*framed(5, 1)).accuracy == 1
-    assert tk.fit("data", **TINY).evaluate(*framed(5, 1)).accuracy < 0.8
+    assert sorted(fitted.examples["digest"]) == sorted(tk.fit(*arrays(8), **TINY).examples["digest"])
     with pytest.raises(tk.TransferkitError, match=r"tk\.load\(path, preprocess=corner\)"):
         tk.load("run")
     loaded = tk.load("run", preprocess=corner)

@@ -189,7 +189,8 @@ def _frames(output: Any) -> torch.Tensor:
 
 
 def _weights(module: nn.Module) -> int:
-    return sum(each.numel() for each in module.parameters())
+    """Those of its matrices, since a stem's convolutions may be a run of blocks too."""
+    return sum(each.numel() for each in module.parameters() if each.ndim == 2)
 
 
 def _kind(body: nn.Module, name: str) -> str:

@@ -9,6 +9,9 @@ USUAL_SHARPNESS = 10.0
 MOST_SHARPNESS = 1e7
 SKEWED = 1.5
 FEWEST_FOR_SHIFT = 20
+# Of the lead that a perfectly fitted example has. Were such examples overruled, variance would pass for bias.
+MOST_SHIFT = 0.7
+LEAST_SLOPE = 0.01
 
 
 def calibrate(
@@ -28,7 +31,8 @@ def calibrate(
         return factors * sharpness, shifts
     commonness = (shares + 1).log() - (shares + 1).log().mean()
     sharpness, pull = _with_commonness(scores, truth, weights, sharpness, commonness)
-    return factors * sharpness, commonness * pull
+    most = MOST_SHIFT * USUAL_SHARPNESS * sharpness / usual / float(commonness.max() - commonness.min())
+    return factors * sharpness, commonness * min(max(pull, -most), most)
 
 
 def _with_commonness(
@@ -56,21 +60,26 @@ def _with_commonness(
 
 def _each_label(scores: torch.Tensor, truth: torch.Tensor, usual: float) -> tuple[torch.Tensor, torch.Tensor]:
     """Logistic regression on each label's own score (Platt scaling), drawn toward the usual factor and no shift."""
-    terms = torch.stack([scores.T * usual, torch.ones_like(scores.T)], 2)
-    start, firmness = torch.tensor([1.0, 0.0]), torch.tensor([1.0, 1 / 9])
-    values = torch.zeros(len(terms), 2)
+    logits = scores.T * usual
+    slopes, shifts = _logistic(torch.stack([logits, torch.ones_like(logits)], 2), truth.T).T
+    most = MOST_SHIFT * USUAL_SHARPNESS / 2
+    boundaries = (-shifts / slopes.clamp(min=LEAST_SLOPE)).clamp(-most, most)
+    slopes = _logistic((logits - boundaries[:, None])[..., None], truth.T)[:, 0].clamp(min=LEAST_SLOPE)
+    return slopes * usual, -slopes * boundaries
+
+
+def _logistic(terms: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:
+    """For each label, the weights of a score and of any constant, by Newton's method."""
+    start, firmness = (torch.tensor(each[: terms.shape[2]]) for each in ([1.0, 0.0], [1.0, 1 / 9]))
+    values = torch.zeros(len(terms), terms.shape[2])
     for _ in range(40):
         probabilities = (terms @ values[..., None]).sigmoid()
-        gradient = (terms * (truth.T[..., None] - probabilities)).sum(1) + firmness * (start - values)
-        curvature = terms.mT @ (terms * probabilities * (1 - probabilities)) + firmness.diag()
-        step = torch.linalg.solve(curvature, gradient)
+        gradient = (terms * (truth[..., None] - probabilities)).sum(1) + firmness * (start - values)
+        step = torch.linalg.solve(terms.mT @ (terms * probabilities * (1 - probabilities)) + firmness.diag(), gradient)
         values = values + step / step.abs().amax(1, keepdim=True).clamp(min=1)
         if step.abs().max() < 1e-3:
             break
-    # With no signal, left-out scores point the wrong way, and must not be learnt from: only the label's share is left.
-    share = ((truth.sum(0) + 0.5) / (len(truth) + 1)).logit()
-    useless = values[:, 0] < 0.01
-    return values[:, 0].clamp(min=0.01) * usual, torch.where(useless, share, values[:, 1])
+    return values
 
 
 def find_sharpness(scores: torch.Tensor, labels: torch.Tensor, weights: torch.Tensor) -> float:
