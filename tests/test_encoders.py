@@ -106,6 +106,17 @@ def test_whisper_at_thirty_seconds_is_the_stock_encoder(small):
     torch.testing.assert_close(tk.backbone(small("whisper"), pad_to=30)([samples]), stock, atol=2e-3, rtol=0)
 
 
+def test_a_few_frames_stand_in_for_whispers_silence(small):
+    clips = tones(1)[0]
+    full, short = (tk.backbone(small("whisper"), pad_to=seconds) for seconds in (30, None))
+    for backbone in (full, short):
+        for block in backbone.blocks:
+            block.self_attn.out_proj.weight *= 100  # Else random attention barely counts.
+    error = (short(clips) - full(clips)).norm()
+    short.calls = lambda hidden, shares: [((None,), {})] * 3
+    assert error < (short(clips) - full(clips)).norm() / 3
+
+
 @pytest.mark.parametrize("family", ["wav2vec2", "hubert", "wavlm"])
 def test_wav2vec2_and_its_relatives_are_the_stock_encoders(small, family):
     samples = tone(700, 0.5, 16_000, np.random.default_rng(0))

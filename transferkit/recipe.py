@@ -91,7 +91,7 @@ class Recipe(pydantic.BaseModel):
         "auto", "The side of a picture or a spectrogram, in pixels.", '8 to 2048, or "auto"'
     )
     pad_to: Annotated[int, Field(ge=0, le=30)] | Auto = _setting(
-        "auto", "Whisper hears shorter clips padded with silence to this.", '0 to 30 seconds, or "auto"'
+        "auto", "Whisper runs on shorter clips padded to this.", '0 to 30 seconds, or "auto"'
     )
     head: Literal["linear", "kernel", "auto"] = _setting("auto", "The kind of head.", '"linear", "kernel" or "auto"')
     regularization: Positive | Auto = _setting("auto", "The head's ridge penalty.", 'a number above 0, or "auto"')

@@ -10,8 +10,7 @@ from transferkit.errors import TransferkitError, first_line
 from transferkit.inputs.kinds import IMAGE, TEXT
 from transferkit.models.architecture import AST, IMAGENET_MEAN, IMAGENET_STD, WAV2VEC2, WHISPER, Architecture
 
-# On spoken words, a little silence after the clip gives most of what Whisper's usual 30 seconds do.
-WHISPER_SECONDS = 2
+WHISPER_SECONDS = 1
 _BY_TYPE = {"whisper": WHISPER, "audio-spectrogram-transformer": AST}
 
 

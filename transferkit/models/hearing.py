@@ -27,6 +27,8 @@ SPECTRUM_LAGS = (1, 4, 16)
 class Hearing(WindowedBackbone):
     poolings = ("mean", "mean+max", "mean+spectrum")
     beside_name, beside_width = "spectrum", SPECTRUM_BANDS * (3 + len(SPECTRUM_LAGS))
+    trailing_frames = 0
+    """Of silence, after every window that has room for them."""
     frames_per_example = 10.0 * FRAMES_PER_SECOND
 
     @property
@@ -48,7 +50,7 @@ class Hearing(WindowedBackbone):
             ) from None
 
     def windows(self, examples: Sequence[Clip]) -> Iterable[Iterable[Window]]:
-        return (_windows(clip, *self.limits) for clip in examples)
+        return (_windows(clip, *self.limits, self.trailing_frames) for clip in examples)
 
     def beside(self, examples: Sequence[Clip]) -> torch.Tensor:
         """Each band's level, its peak, its spread and how fast it changes: what networks are built to ignore."""
@@ -98,13 +100,13 @@ def mel_power(samples: torch.Tensor, rate: int, bands: int, hop: float) -> torch
         return _mel(rate, bands, hop, samples.device)(samples)[..., :-1]
 
 
-def _windows(clip: Clip, shortest: float, longest: float) -> Iterator[Window]:
+def _windows(clip: Clip, shortest: float, longest: float, trailing: int = 0) -> Iterator[Window]:
     """Of equal length, so that the last is no scrap."""
     count = math.ceil(clip.length / int(longest * clip.rate))
     fewest, most = round(shortest * FRAMES_PER_SECOND), round(longest * FRAMES_PER_SECOND)
     for block in clip.blocks(math.ceil(clip.length / count)):
         real = len(block) / clip.rate * FRAMES_PER_SECOND
-        frames = min(max(padded(math.ceil(real), 5), fewest), most)
+        frames = min(max(padded(math.ceil(real) + trailing, 5), fewest), most)
         yield Window(block, real / frames, frames, (clip.rate, frames))
 
 

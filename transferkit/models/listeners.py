@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+import numpy as np
 import torch
 from torch.nn import functional
 from torchaudio import transforms
@@ -12,9 +13,17 @@ from transferkit.models.hearing import Hearing, waves
 from transferkit.models.stacked import Call, StackedBackbone
 from transferkit.models.windowed import Group, real_frames
 
+STAND_INS = 32
+
 
 class Whisper(Hearing, StackedBackbone):
-    """Its own forward pass takes exactly 30 seconds, so the stem is run here, on as much as there is."""
+    """It was trained on exactly 30 seconds, and hears words worse without the silence that fills them.
+
+    Silent frames differ only in their position, so a few stand in for all, each drawing as much attention as the
+    frames that it replaces. That tells words apart as the full pass does, at the cost of the clip's own length.
+    """
+
+    trailing_frames = 15
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -31,14 +40,31 @@ class Whisper(Hearing, StackedBackbone):
         network: Any = self.body.network
         mel = self.inputs(group).to(network.conv1.weight.dtype)
         hidden = functional.gelu(network.conv2(functional.gelu(network.conv1(mel)))).transpose(1, 2)
-        return (hidden + network.embed_positions.weight[: hidden.shape[1]]).contiguous()
+        table = network.embed_positions.weight
+        if (length := hidden.shape[1]) == len(table):
+            return (hidden + table).contiguous()
+        # The very last frames see the convolutions' own padding.
+        silence = hidden[:, -3:-2] + table[_stand_ins(length, len(table), hidden.device)[0]]
+        return torch.cat([hidden + table[:length], silence], 1)
 
     def calls(self, hidden: torch.Tensor, shares: torch.Tensor) -> list[Call]:
-        return [((None,), {})] * len(self.blocks)
+        length, mask = hidden.shape[1], None
+        if length < self._positions:
+            _, weights = _stand_ins(length - STAND_INS, self._positions, hidden.device)
+            mask = weights.to(hidden.dtype).expand(len(hidden), 1, length, length)
+        return [((mask,), {})] * len(self.blocks)
+
+    def in_time(self, hidden: torch.Tensor, native: bool) -> torch.Tensor:
+        return hidden[:, :-STAND_INS] if hidden.shape[1] < self._positions else hidden
+
+    def expect(self, extents: np.ndarray) -> None:
+        super().expect(extents)
+        self.frames_per_example += STAND_INS
 
     def _study(self, group: Group) -> None:
         self.stack, self.final = "network.layers", "network.layer_norm"
-        self._channels = self.architecture.config["d_model"]
+        network: Any = self.body.network
+        self._positions, self._channels = network.embed_positions.weight.shape
 
 
 class Wav2Vec2(Hearing, StackedBackbone):
@@ -96,9 +122,18 @@ class SpectrogramTransformer(Hearing, StackedBackbone):
         bands = (config.get("num_mel_bins", 128) - config.get("patch_size", 16)) // config.get("frequency_stride", 10)
         return hidden[:, 2:].unflatten(1, (bands + 1, -1)).mean(1)
 
-    def expect(self, extents: Any) -> None:
+    def expect(self, extents: np.ndarray) -> None:
         super().expect(extents)
         self.frames_per_example *= 2.4  # Patches for each frame of the others.
+
+
+@functools.cache
+def _stand_ins(length: int, end: int, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
+    """Their positions, closest together near the clip; and what to add to every frame's attention score."""
+    edges = np.geomspace(20, end - length + 20, STAND_INS + 1) - 20 + length
+    weights = np.concatenate([np.zeros(length), np.log(np.diff(edges))])
+    with torch.inference_mode(False):
+        return torch.tensor((edges[1:] + edges[:-1]) / 2).long().to(device), torch.tensor(weights).float().to(device)
 
 
 @functools.cache

@@ -20,7 +20,7 @@ from transferkit.training.solver import USUAL_REGULARIZATION, solve
 
 # Early layers suit strokes and textures and late ones objects; the first third is never the best.
 DEPTH_SHARES = (0.37, 0.47, 0.55, 0.63, 0.75, 0.84, 1.0)
-PADDINGS = (8, 30)
+FULL_PADDING = 30
 # Of clips and texts that are longer than this, in seconds and characters, the sample takes fewer.
 USUAL_EXTENTS = {AUDIO: 10, TEXT: 2_000}
 WIDEST = 6_144
@@ -53,7 +53,12 @@ class Search:
         origin, backbone = self._first_that_fits()
         rivals = self.origins[self.origins.index(origin) + 1 :]
         fixed = self._fixed_size(origin) is not None
-        if fixed and not rivals and not self._paddings(origin, backbone) and len(places := self._places(backbone)) == 1:
+        if (
+            fixed
+            and not rivals
+            and not self._affords_padding(origin, backbone)
+            and len(places := self._places(backbone)) == 1
+        ):
             return backbone.truncated(*places[0]), USUAL_REGULARIZATION
         if self.contents.kind == AUDIO and 2 * len(self.heat) <= len(self.sample):
             origin, backbone, rivals = self._after_heats(origin, backbone, rivals)
@@ -67,11 +72,9 @@ class Search:
             loaded = self._load(rival, size) if size >= 6 * rival.architecture.patch or not self.sees else None
             if loaded and (winner := self._challenge(best, loaded, self._places(loaded), MARGIN)):
                 origin, best = rival, winner
-        for size in self._paddings(origin, best.backbone):
-            longer = self._ready(origin, size)
-            if not (winner := self._challenge(best, longer, self._places(longer), MARGIN)):
-                break
-            best = winner
+        if self._affords_padding(origin, best.backbone):
+            padded = self._ready(origin, FULL_PADDING)
+            best = self._challenge(best, padded, self._places(padded), MARGIN) or best
         return best.backbone.truncated(*best.place), best.regularization
 
     def _after_heats(
@@ -111,13 +114,13 @@ class Search:
             return origin.ready.size
         return own.size if not self.sees else self.side if self.contents.prepared else None
 
-    def _paddings(self, origin: Origin, backbone: Backbone) -> list[int]:
-        """The longer silences that Whisper can be afforded."""
+    def _affords_padding(self, origin: Origin, backbone: Backbone) -> bool:
+        """Whether Whisper is also to be tried as it was trained, on every frame of 30 seconds."""
         if origin.architecture.family != WHISPER or origin.ready or self.recipe.pad_to != "auto":
-            return []
-        heard = float(np.maximum(self.judge.labelled.extents, backbone.size).mean())
+            return False
+        per_frame = sum(layer.cost for layer in backbone.layers)
         budget = self.judge.effort.per_example * speed(self.judge.extractor.compute)
-        return [size for size in PADDINGS if 2 * heard <= size and backbone.cost() * size / heard <= budget]
+        return self.recipe.effort == "thorough" and per_frame * FULL_PADDING * 50 <= budget
 
     def _load(self, origin: Origin, size: int) -> Backbone | None:
         try:
