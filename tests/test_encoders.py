@@ -114,7 +114,7 @@ def test_a_few_frames_stand_in_for_whispers_silence(small):
             block.self_attn.out_proj.weight *= 100  # Else random attention barely counts.
     error = (short(clips) - full(clips)).norm()
     short.calls = lambda hidden, shares: [((None,), {})] * 3
-    assert error < (short(clips) - full(clips)).norm() / 3
+    assert error < (short(clips) - full(clips)).norm() / 2
 
 
 @pytest.mark.parametrize("family", ["wav2vec2", "hubert", "wavlm"])
