@@ -1,8 +1,11 @@
+import json
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from making import command
+from sound_and_text import sentences, tones, write_clips, write_rows
 
 import transferkit as tk
 
@@ -60,3 +63,16 @@ def test_a_recipe_survives_yaml(tmp_path_factory, **settings):
     recipe, file = tk.Recipe(**settings), tmp_path_factory.getbasetemp() / "round-trip.yaml"
     file.write_text(recipe.to_yaml(), encoding="utf-8")
     assert tk.Recipe.read(file).to_dict() == recipe.to_dict()
+
+
+@pytest.mark.parametrize("name", ["spoken-digits", "spam"])
+def test_the_recipes_for_sound_and_text_run_on_a_stand_in(name, small):
+    if name == "spam":
+        texts, topics = sentences(15)
+        columns = {"text": texts, "label": ["spam" if topic == "sport" else "ham" for topic in topics]}
+    else:
+        clips, labels = tones(8)
+        columns = {"path": write_clips("clips", clips, labels), "label": labels, "speaker": ["a", "b", "c", "d"] * 6}
+    options = "--data", write_rows("data.csv", **columns), "--backbone", small("bert" if name == "spam" else "whisper")
+    result = command("fit", f"recipes/{name}.yaml", *options, "--json")
+    assert json.loads(result.stdout)["metrics"]["cross_validation"]["accuracy"] > 0.9
