@@ -33,6 +33,11 @@ PRICES = [str(7 * at * at + 120) for at in range(40)]
         ([f"{at},25" for at in range(9)], "number"),
         ([*np.linspace(-1, 1, 9), None, "NA"], "number"),
         (PRICES, "number"),
+        ([f"{at}.0" for at in range(10)] + [""], "class"),
+        (["(0, 5)", "(5, 10)"], "class"),
+        (["{'a', 'b'}", "set()"], "labels"),
+        (["a;b", "b;c", "a", "c"] * 9 + [f"a;rare{at}" for at in range(6)], "labels"),
+        ([f"{at * 977.5:,.2f}" for at in range(9)], "number"),
     ],
 )
 def test_the_kind_is_recognised(cells, kind):
@@ -52,12 +57,27 @@ def test_whole_numbers_that_may_be_amounts_stay_classes_with_a_warning():
         ([*PRICES, "about 5"], "number", "also 'about 5'"),
         (["1", "inf"], "number", "also 'inf'"),
         ([["a", "b"]], "class", "one example has: a, b"),
+        ([[3, -45], [7, 12]], None, "rows of numbers"),
         ([[0.5, 1.5], [2.5, 0.1]], None, "rows of numbers"),
     ],
 )
 def test_what_is_ambiguous_names_its_cause(cells, kind, cause):
     with pytest.raises(tk.TransferkitError, match=cause):
         labels.parse(cells, kind or labels.recognise(cells, "label"), "label")
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind", "expected"),
+    [
+        (["7.0", "", "10.0"], "class", ["7", None, "10"]),
+        (["1.0", "1.5"], "class", ["1.0", "1.5"]),
+        (["[1, 0, 1]", "[0. 1. 0.]", "[False, False, True]"], "labels", [("0", "2"), ("1",), ("2",)]),
+        (["$12,340.50", "1,200", "45%", "\N{MINUS SIGN}3.2"], "number", [12_340.5, 1_200, 45, -3.2]),
+        (["1.234,5 €", "7,25"], "number", [1_234.5, 7.25]),
+    ],
+)
+def test_cells_as_programs_write_them(cells, kind, expected):
+    assert labels.parse(cells, kind, "label") == expected
 
 
 def test_missing_values_of_any_library_are_unknown():
@@ -67,7 +87,9 @@ def test_missing_values_of_any_library_are_unknown():
 
 @given(
     sets=st.lists(st.sets(st.sampled_from(["cat", "big dog", "007", "é"]), min_size=1), min_size=1, max_size=8),
-    spelling=st.sampled_from([";".join, " | ".join, ", ".join, repr, list]),
+    spelling=st.sampled_from(
+        [";".join, " | ".join, ", ".join, repr, list, lambda each: repr(tuple(map(np.str_, each)))]
+    ),
 )
 def test_sets_of_labels_survive_any_spelling(sets, spelling):
     cells = [spelling(sorted(each)) for each in [*sets, {"cat", "é"}]]

@@ -7,7 +7,7 @@ import json
 import numpy as np
 import pytest
 import torch
-from making import TINY, arrays, command, trainer, write_arrays
+from making import TINY, arrays, command, noisy, trainer, write_arrays
 from sklearn import metrics as reference
 from sound_and_text import SPECTROGRAM, TOPICS, sentence, tone, write_rows
 
@@ -140,6 +140,23 @@ def test_planted_faults_in_a_number_are_named():
         dev = clips, [each + shift for each in truth]
         run = tk.fit(*pitched(150, 0, noise=40), dev=dev, tune_last=1, regularization=1, **SPECTROGRAM)
         assert run.diagnose(baseline_error=40).verdict == verdict
+
+
+@pytest.mark.parametrize("settings", [{"tune_last": 1}, {"tune_last": 2, "epochs": 2}])
+def test_a_large_offset_changes_nothing(settings):
+    clips, truth = pitched(60, 0)
+    near, far = (tk.fit(clips, np.add(truth, offset), **settings, **SPECTROGRAM) for offset in (0, 1.7e12))
+    np.testing.assert_allclose(far.predict(clips).scores - 1.7e12, near.predict(clips).scores, atol=2)
+
+
+def test_a_task_with_a_handful_of_labels_does_not_steer_the_others():
+    pictures, labels = noisy([60, 60], 0)
+    alone = tk.fit(pictures, labels, tune_last=1, **TINY)
+    columns = {"label": labels, "noise": [0.3, 9.1, -4.0] + [None] * 117}
+    both = tk.fit(pictures, columns, target_kind={"noise": "number"}, tune_last=1, **TINY)
+    chosen = {"depth", "pooling", "regularization"}
+    assert both.recipe.model_dump(include=chosen) == alone.recipe.model_dump(include=chosen)
+    assert both.learning_curve(3, 1)["noise"].points[-1].size == 3
 
 
 def test_the_interval_of_a_mean_absolute_error_holds_the_truth():

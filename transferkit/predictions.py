@@ -75,9 +75,10 @@ class Rows(Result):
 
     def __repr__(self) -> str:
         def show(name: str, cell: Any) -> str:
-            if isinstance(cell, str):
-                return cell if name in ("path", "error") else excerpt(cell)
-            return "" if cell is None else f"{cell:.3f}" if isinstance(cell, float) else str(cell)
+            if not isinstance(cell, float | None):
+                return str(cell) if name in ("path", "error") else excerpt(str(cell))
+            digits = ".3f" if "confidence" in name else ".6g" if abs(cell or 0) < 1e4 else ".10g"
+            return "" if cell is None else f"{cell:{digits}}"
 
         columns = [
             [name, *(show(name, cell) for cell in cells)]

@@ -46,7 +46,9 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 Kind = Literal["auto", "class", "labels", "number"]
 Pooling = Literal["native", "mean", "grid2", "grid4", "mean+max", "mean+spectrum", "mean+ngrams"]
 Precision = Literal["auto", "float32", "bfloat16"]
-Metric = Literal["auto", "log_loss", "accuracy", "error", "balanced_accuracy", "macro_f1", "weighted_error"]
+Metric = Literal[
+    "auto", "log_loss", "accuracy", "error", "balanced_accuracy", "macro_f1", "weighted_error", "mean_absolute_error"
+]
 ClassWeights = Literal["auto", "none", "balanced"] | dict[str, Positive]
 
 
@@ -120,7 +122,8 @@ class Recipe(pydantic.BaseModel):
     metric: Metric = _setting(
         "auto",
         "What the automatic choices aim at.",
-        '"log_loss", "accuracy", "error", "balanced_accuracy", "macro_f1", "weighted_error" or "auto"',
+        '"log_loss", "accuracy", "error", "balanced_accuracy", "macro_f1", "weighted_error", "mean_absolute_error" '
+        'or "auto"',
     )
     baseline_error: Error | dict[str, Error] | None = _setting(
         None,

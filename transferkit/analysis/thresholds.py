@@ -9,13 +9,14 @@ from transferkit.analysis.abstention import Abstention
 from transferkit.analysis.detection import Operating, PrecisionRecall
 from transferkit.analysis.graded import Graded
 from transferkit.decision import Decision, LabelsDecision, NumberDecision, decision_for
-from transferkit.errors import note
+from transferkit.errors import note, some
 from transferkit.recipe import Recipe
 from transferkit.results import percent, span
 from transferkit.targets import Labels, Number, Target
 
 NEVER = 2.0
 """A threshold that no probability reaches."""
+FEWEST_POSITIVES = 5
 
 
 def choose_decision(
@@ -29,7 +30,13 @@ def choose_decision(
         return _range(recipe.coverage, held_out)
     decision = decision_for(target)
     if recipe.threshold_rules and isinstance(target, Labels):
-        ruled = range(len(target)) if positive is None else [positive]
+        ruled = list(range(len(target))) if positive is None else [positive]
+        if held_out and not isinstance(recipe.threshold, float):
+            # To find a label's one or two examples, a threshold would give it to nearly everything.
+            if rare := [at for at in ruled if held_out.truth[:, at].sum() < FEWEST_POSITIVES]:
+                names = some([target.names[at] for at in rare], 10)
+                note(f"Labels with under {FEWEST_POSITIVES} held-out examples keep the threshold 0.5: {names}.")
+            ruled = sorted(set(ruled) - set(rare))
         found_for = {at: _threshold(recipe, held_out and held_out.one_label(at), 1, target.names[at]) for at in ruled}
         thresholds = [0.5 if (own := found_for.get(at)) is None else own for at in range(len(target))]
         decision = LabelsDecision(thresholds=thresholds)

@@ -103,7 +103,7 @@ def describe(diagnosis: "Diagnosis") -> str:
 
     def interval(name: str) -> str:
         low, high = diagnosis.intervals[name]
-        return span((low, high), show) if high - low > 1e-9 else ""
+        return span((low, high), show) if high - low > 1e-9 * largest else ""
 
     largest = max(diagnosis.errors.values())
     rungs = [["", ERROR_NAMES[diagnosis.metric], "95% interval", "examples", "", ""]]

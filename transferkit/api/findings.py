@@ -1,5 +1,6 @@
 """What follows from a run's stored predictions: its scores, its thresholds and its diagnosis. No torch is needed."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -142,6 +143,11 @@ class Findings:
     def metric(self) -> str:
         return metric_for(self.target, self.recipe.aim)
 
+    @property
+    def examples(self) -> int:
+        """Those in training that have its label."""
+        return sum(label is not None for label in self.training_labels)
+
     def own(self, stored: Any) -> Any:
         return unfolded(stored, self.record["targets"]).get(self.name)
 
@@ -179,17 +185,21 @@ class Findings:
         measured = [each for validation in validations for each in validation.comparisons()]
         # A validation curve has more data behind it than the search's sample, so it replaces what that found.
         known = {(each.setting, each.value) for each in measured}
-        trials = [{**each, "error": self.own(each["error"])} for each in record["trials"]]
+        share = self.examples / len(self.training_labels)
+        trials = [
+            {**each, "error": self.own(each["error"]), "judged_on": math.ceil(each["judged_on"] * share)}
+            for each in record["trials"]
+        ]
         found = evidence.from_trials([each for each in trials if each["error"] is not None], settings, self.metric)
         searched = [each for each in found if (each.setting, each.value) not in known]
         setup = Setup(
             settings,
             record["automatic"],
             record["backbone"]["depth"] + 1,
-            record["counts"][TRAIN],
+            self.examples,
             catalog.worth_comparing(record["input"]),
             measured + searched,
-            curve if curve and curve.forecast and curve.examples == record["counts"][TRAIN] else None,
+            curve if curve and curve.forecast and curve.examples == self.examples else None,
         )
         return Diagnosis.of(self._ladder(baseline_error), setup)
 
@@ -213,6 +223,6 @@ class Findings:
             sources=sources,
             likeness=likeness,
             dev_is_drawn_from_training=not own_dev,
-            train_is_whole=len(tables.get(TRAIN, ())) == sum(label is not None for label in self.training_labels),
+            train_is_whole=len(tables.get(TRAIN, ())) == self.examples,
             frozen_errors=[rate_type(self.metric)(**each) for each in self.own(record["frozen_errors"])],
         )

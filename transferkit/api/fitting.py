@@ -21,8 +21,11 @@ from transferkit.errors import TransferkitError, collect_notes, counted, note, s
 from transferkit.inputs.audio import Stretch
 from transferkit.progress import say, showing
 from transferkit.recipe import LOCATIONS, SUFFIXES, Recipe
+from transferkit.results import ABSOLUTE_ERROR
 from transferkit.split_names import DEV, SPLITS, TRAIN
-from transferkit.targets import in_words
+from transferkit.targets import Number, in_words
+
+_FOR_NUMBERS = ("auto", "error", "weighted_error")
 
 
 def fit(
@@ -128,6 +131,11 @@ def train(
 def _check_settings(recipe: Recipe, backbone: Any, labelled: Labelled) -> None:
     """What would fail after the training fails before it."""
     labelled.class_weights(recipe.class_weights)
+    numbers = [isinstance(target, Number) for target in labelled.targets.values()]
+    if not any(numbers) if recipe.aim == ABSOLUTE_ERROR else all(numbers) and recipe.metric not in _FOR_NUMBERS:
+        raise TransferkitError(
+            f'metric="{recipe.metric}" does not apply to {in_words(labelled.targets)}. Leave it out.'
+        )
     errors_by_target("baseline_error", recipe.baseline_error, labelled.targets)
     for name, rules in rules_by_target(recipe, labelled.targets).items():
         if rules.threshold_rules or rules.positive_class:
@@ -145,8 +153,10 @@ def _digest(value: Any) -> str:
 def _note_unchecked(labelled: Labelled) -> None:
     if len(labelled.choosing_dev()):
         return
-    if count := len(labelled.rows(DEV)):
-        note(f"Dev has only {counted(count, 'example')}, so it is scored, but cross-validation makes the choices.")
+    if len(labelled.rows(DEV)):
+        name, count = next(iter(labelled.scarce_in_dev().items()))
+        few = counted(count, "example") + f" with a {name}" * (len(labelled.targets) > 1)
+        note(f"Dev has only {few}, so it is scored, but cross-validation makes the choices.")
     if names := labelled.classes_in_one_unit():
         what = f"one {labelled.contents.noun} or one group"
         stretches = any(isinstance(example.item, Stretch) for example in labelled.examples)

@@ -10,7 +10,7 @@ from transferkit.decision import Decision, LabelsDecision, NumberDecision
 from transferkit.errors import counted, some
 from transferkit.inputs.kinds import IMAGE, NOUNS
 from transferkit.results import amount, formatter, percent, spoken, wrap
-from transferkit.targets import Labels, in_words, unfolded
+from transferkit.targets import Labels, Number, in_words, unfolded
 
 if TYPE_CHECKING:
     from transferkit.api.run import Run
@@ -78,6 +78,10 @@ def _results(run: "Run", name: str) -> list[str]:
         )
     elif also and record["chosen_on"] in metrics:
         lines.append(f"Held-out {spoken(also)} {metrics[record['chosen_on']].with_interval(also)}")
+    if isinstance(target, Number) and (held_out := metrics.get(record["chosen_on"])):
+        lines.append(f"Always guessing the median gives {amount(held_out['median_guess_error'])}")
+        if held_out["median_guess_error"] <= held_out[headline]:
+            lines.append("  which is as good. If a few values are extreme, mend them or predict the logarithm")
     diagnosis = Diagnosis.from_dict(unfolded(record["diagnosis"], run.targets)[name])
     if "baseline" in diagnosis.errors and "baseline" not in diagnosis.sources:
         lines.append(f"Baseline {ERROR_NAMES[metric]} {formatter(metric)(diagnosis.errors['baseline'])}, as given")

@@ -15,7 +15,7 @@ def class_weights(
     named = {str(name): weight for name, weight in wanted.items()} if isinstance(wanted, Mapping) else {}
     classes = [name for target in targets.values() if isinstance(target, Classes) for name in target.names]
     if not classes and (named or wanted == "balanced"):
-        raise TransferkitError("class_weights needs one class per example. For several labels, set a threshold.")
+        raise TransferkitError("class_weights needs one class per example. Leave it out.")
     if unknown := sorted(named.keys() - set(classes)):
         raise TransferkitError(f"class_weights names {some(unknown)}, but the classes are {some(classes, 12)}.")
     found = {}

@@ -99,8 +99,15 @@ class Labelled:
     def choosing_dev(self) -> np.ndarray:
         """The dev rows, if they are enough to choose and calibrate by."""
         dev = self.rows(DEV)
-        fewest = min(known(truth[dev]).sum() for truth in self.truths.values())
-        return dev if fewest >= min(FEWEST_TO_CHOOSE, len(self.rows(TRAIN))) else dev[:0]
+        return dev[:0] if self.scarce_in_dev() else dev
+
+    def scarce_in_dev(self) -> dict[str, int]:
+        fewest = min(FEWEST_TO_CHOOSE, len(self.rows(TRAIN)))
+        return {name: count for name, count in self.counts(DEV).items() if count < fewest}
+
+    def counts(self, split: str) -> dict[str, int]:
+        """How many labels each target has."""
+        return {name: int(known(truth[self.rows(split)]).sum()) for name, truth in self.truths.items()}
 
     @property
     def wants_train_dev(self) -> bool:

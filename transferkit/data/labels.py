@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -17,8 +17,13 @@ SEPARATORS = ";|,"
 # With no more distinct values than these, numbers are taken for the names of classes.
 FEW_DECIMALS, FEW_INTEGERS = 5, 20
 _NO_NUMBER = ("na", "n/a", "#n/a", "nan", "null", "none", "-", "?")
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+# As a spreadsheet shows one: with a currency or a percent sign, and with its thousands set apart.
+_NUMBER = re.compile(
+    r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?|[+-]?\d{1,3}(,\d{3})+(\.\d+)?|[+-]?\d{1,3}(\.\d{3})+(,\d+)?"
+)
+_ORNAMENTS = str.maketrans("\N{MINUS SIGN}", "-", "$€£¥% \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_ITEM = r"""(?:np\.\w+\()?(?:'([^']*)'|"([^"]*)"|(-?\d+\.?\d*|True|False))\)?"""
 
 Label = str | tuple[str, ...] | float | None
 """A class, a set of labels, a number, or unknown."""
@@ -34,13 +39,16 @@ def recognise(cells: Sequence[Any], column: str) -> str:
     """The kind of target that the cells are."""
     if all(isinstance(cell, ClassFolder) for cell in cells):
         return Classes.kind
-    values = _plain(cells, column, _from_text)
+    values = _plain(cells, column, lists=True)
     if sets := [value for value in values if isinstance(value, tuple)]:
+        rows = [cell for cell in cells if isinstance(cell, list | tuple)]
+        if len({len(row) for row in rows}) == 1 and len(rows[0]) > 1 and _all_numbers(rows) and not _are_flags(rows):
+            raise _rows_of_numbers(column)
         one_each = all(len(each) == 1 for each in sets) and not any(isinstance(cell, str) for cell in cells)
         return Classes.kind if one_each else Labels.kind
     counts = Counter(value for value in values if isinstance(value, str))
     numeric, several = _are_measurements(counts, column), _are_joined(counts)
-    if numeric and several:
+    if numeric and several and not any("." in value or value.count(",") > 1 for value in counts):
         example = next(value for value in counts if "," in value)
         raise TransferkitError(
             f"{column} holds cells such as {example!r}, which could be a number or two labels. "
@@ -51,7 +59,7 @@ def recognise(cells: Sequence[Any], column: str) -> str:
 
 def parse(cells: Sequence[Any], kind: str, column: str, names: Sequence[str] = ()) -> list[Label]:
     """`names` are the labels of a trained model, which are never split."""
-    values = _plain(cells, column, _from_text if kind == Labels.kind else lambda text: text)
+    values = _plain(cells, column, kind == Labels.kind, names)
     if kind == Labels.kind:
         texts = {value for value in values if isinstance(value, str)} - set(names)
         separator = next((each for each in SEPARATORS if any(each in text for text in texts)), None)
@@ -84,35 +92,65 @@ def learn(labels: Sequence[Any], kind: str, column: str, hint: str = "") -> Targ
         raise TransferkitError(
             f"The training data has one class only{where}, {some(names)!r}. Give at least two classes{hint or '.'}"
         )
+    if kind == Labels.kind:
+        counts = Counter(name for label in given for name in label)
+        if once := [name for name in names if counts[name] == 1]:
+            note(
+                f"Labels with one example are missed whenever it is held out, which lowers macro F1: {some(once, 10)}."
+            )
     return Classes(names) if kind == Classes.kind else Labels(names)
 
 
-def _plain(cells: Sequence[Any], column: str, from_text: Callable[[Any], Any]) -> list[str | tuple[str, ...] | None]:
-    """Each cell as a name, a set of names or None."""
+def _plain(cells: Sequence[Any], column: str, lists: bool, names: Sequence[str] = ()) -> list[Any]:
+    """Each cell as a name, a set of names or None. With `lists`, text that spells a list is read as one."""
+    # Most columns repeat a few values, which are then read once each.
+    read: dict[str, Any] = {cell: class_name(cell) for cell in {each for each in cells if isinstance(each, str)}}
+    # pandas writes 7 as 7.0 in any column that has an empty cell.
+    is_whole = all(text is None or re.fullmatch(r"-?\d+(\.0)?", text) for text in read.values())
+    if is_whole and not any(isinstance(cell, ClassFolder) for cell in read):
+        read = {cell: text if text in (None, *names) else text.removesuffix(".0") for cell, text in read.items()}
+    elif lists:
+        read = {cell: _from_text(text) for cell, text in read.items()}
+    cells = [read[cell] if isinstance(cell, str) else cell for cell in cells]
     rows = [cell for cell in cells if isinstance(cell, list | tuple)]
-    if not rows:
-        # Most columns repeat a few values, which are then read once each.
-        read = {cell: from_text(class_name(cell)) for cell in {each for each in cells if isinstance(each, str)}}
-        return [read[cell] if isinstance(cell, str) else _one(cell) for cell in cells]
-    flags = len({len(row) for row in rows}) == 1 and len(rows[0]) > 1
-    if flags and all(isinstance(each, int | float) and each in (0, 1) for row in rows for each in row):
+    if _are_flags(rows):
         cells = [[at for at, on in enumerate(cell) if on] if isinstance(cell, list | tuple) else cell for cell in cells]
     elif any(isinstance(each, float) and not each.is_integer() for row in rows for each in row):
-        raise TransferkitError(
-            f"{column} holds rows of numbers. Give each number a column, or in Python a mapping from names to lists."
-        )
-    return [_one(cell) for cell in cells]
+        raise _rows_of_numbers(column)
+    return [cell if cell is None or isinstance(cell, str) else _one(cell) for cell in cells]
+
+
+def _all_numbers(rows: Sequence[Sequence[Any]]) -> bool:
+    return all(isinstance(each, int | float) for row in rows for each in row)
+
+
+def _are_flags(rows: Sequence[Sequence[Any]]) -> bool:
+    even = len({len(row) for row in rows}) == 1 and len(rows[0]) > 1
+    return even and _all_numbers(rows) and all(each in (0, 1) for row in rows for each in row)
+
+
+def _rows_of_numbers(column: str) -> TransferkitError:
+    return TransferkitError(
+        f"{column} holds rows of numbers. Give each number a column, or in Python a mapping from names to lists. "
+        'If they are the numbers of labels, set target_kind to "labels".'
+    )
 
 
 def _one(cell: Any) -> str | tuple[str, ...] | None:
     return _distinct(cell) if isinstance(cell, list | tuple | set | frozenset) else class_name(cell)
 
 
-def _from_text(text: str | None) -> str | tuple[str, ...] | None:
-    """pandas and JSON write a list as ['a', 'b']."""
-    if text and re.fullmatch(r"""\[\s*(('[^']*'|"[^"]*"|\d+)[\s,]*)*\]""", text[:10_000].replace("\n", " ")):
-        return _distinct(["".join(parts) for parts in re.findall(r"""'([^']*)'|"([^"]*)"|(\d+)""", text)])
-    return text
+def _from_text(text: str | None) -> Any:
+    """As pandas, NumPy and JSON write a list, a tuple or a set. A pair of numbers such as (0, 5) is a range's name."""
+    if text is None or text == "set()":
+        return text and []
+    if text[0] + text[-1] not in ("[]", "()", "{}") or re.sub(_ITEM, "", text[1:-1]).strip(", \n"):
+        return text
+    items = [
+        single + double if not bare else {"True": 1, "False": 0}[bare] if bare[0] in "TF" else float(bare)
+        for single, double, bare in re.findall(_ITEM, text[1:-1])
+    ]
+    return text if text[0] == "(" and items and _all_numbers([items]) else items
 
 
 def _distinct(parts: Any) -> tuple[str, ...]:
@@ -124,48 +162,55 @@ def _are_joined(counts: Counter[str]) -> bool:
     separator = next((each for each in SEPARATORS if any(each in value for value in counts)), None)
     if separator is None:
         return False
-    joined = [parts for value in counts if len(parts := _distinct(value.split(separator))) > 1]
-    mentions = Counter(part for parts in joined for part in parts)
+    joined = {value: parts for value in counts if len(parts := _distinct(value.split(separator))) > 1}
+    mentions = Counter(part for parts in joined.values() for part in parts)
     alone = sum(part in counts for part in mentions)
-    recurring = sum(part in counts or count > 1 for part, count in mentions.items())
-    return 2 * recurring > len(mentions) and (alone >= 2 or separator != ",")
+    # Counted by use, so that a long tail of rare labels does not hide the common ones.
+    uses = [(part in counts or mentions[part] > 1, counts[value]) for value, parts in joined.items() for part in parts]
+    recurring = sum(count for recurs, count in uses if recurs)
+    return 3 * recurring >= 2 * sum(count for _, count in uses) > 0 and (alone >= 2 or separator != ",")
 
 
 def _are_measurements(counts: Counter[str], column: str) -> bool:
-    filled = [value for value in counts if value.lower() not in _NO_NUMBER]
-    numbers = [value for value in filled if _NUMBER.fullmatch(value)]
-    if len(numbers) < 0.9 * len(filled) or any(re.match(r"0\d", value) for value in numbers):
+    filled = {value: value.translate(_ORNAMENTS) for value in counts if value.lower() not in _NO_NUMBER}
+    numbers = {value: bare for value, bare in filled.items() if _NUMBER.fullmatch(bare)}
+    if len(numbers) < 0.9 * len(filled) or any(re.match(r"0\d", bare) for bare in numbers.values()):
         return False
-    if not all(re.fullmatch(r"[+-]?\d+", value) for value in numbers):
+    if not all(re.fullmatch(r"[+-]?\d+", bare) for bare in numbers.values()):
         return len(numbers) > FEW_DECIMALS
-    if len(numbers) <= FEW_INTEGERS:
-        return False
-    integers, sizes = [int(value) for value in numbers], [counts[value] for value in numbers]
+    integers, sizes = [int(bare) for bare in numbers.values()], [counts[value] for value in numbers]
     # Class numbers leave no gaps and have several examples each; prices and counts do neither.
-    numbered = min(integers) in (0, 1) and max(integers) - min(integers) < len(integers)
-    if not numbered and sum(sizes) < 2 * len(sizes):
+    numbered = not integers or (min(integers) in (0, 1) and max(integers) - min(integers) < len(integers))
+    if len(numbers) > FEW_INTEGERS and not numbered and sum(sizes) < 2 * len(sizes):
         return True
-    if not numbered:
+    if len(numbers) > FEW_INTEGERS and (not numbered or max(sizes) > 3 * min(sizes)):
         note(
             f"{column} holds {len(numbers):,} whole numbers, which are taken as the names of classes. "
-            'If they are amounts, set target_kind to "number".'
+            'If they are amounts, set target_kind to "number"; if not, "class" ends this warning.'
         )
+    if len(numbers) > 1 and len(numbers) == len(filled) and (odd := counts.keys() - filled.keys()):
+        note(f"Among the numbers of {column}, {some(sorted(odd))} is taken as a class. If it is no label, empty it.")
     return False
 
 
 def _numbers(texts: Sequence[str | None], column: str) -> list[float | None]:
-    commas = [text for text in texts if text and "," in text]
+    commas = [bare for text in texts if text and "," in (bare := text.translate(_ORNAMENTS))]
     if commas and all(_THOUSANDS.fullmatch(text) for text in commas):
         raise TransferkitError(
             f"{column} holds {commas[0]!r}, where the comma could mark thousands or decimals. "
             "Save the numbers with no separator for thousands, and a point for decimals."
         )
+    # The cells share one way of writing, which any with a point after a comma, or two commas, gives away.
+    thousands = any(re.search(r",\d{3}[.,]", text) for text in commas)
+    marks = str.maketrans("", "", ",") if thousands else str.maketrans(",", ".")
+    if any(re.search(r"\.\d{3},", text) for text in commas):
+        marks = str.maketrans(",", ".", ".")
 
     def number(text: str | None) -> float | None:
         if text is None or text.lower() in _NO_NUMBER:
             return None
         with suppress(ValueError):
-            if math.isfinite(value := float(text.replace(",", "."))) and abs(value) < 1e30:
+            if math.isfinite(value := float(text.translate(_ORNAMENTS).translate(marks))) and abs(value) < 1e30:
                 return value
         raise TransferkitError(
             f'{column} holds numbers, and also {text!r:.60}. Mend it, or set target_kind to "class".'

@@ -45,7 +45,7 @@ class Refitter:
             return self._tuned(self.judge, Rows(rows.train[positions], rows.dev), Plan.of(recipe))
 
         fit = tuned if recipe.epochs else self._heads(rows, recipe)
-        return schedule.measure(fit, self.judge.key(rows.train), len(self.judge.labelled.rows(TRAIN)))
+        return schedule.measure(fit, self.judge.key(rows.train), self.judge.labelled.counts(TRAIN))
 
     def validation_curve(self, setting: str, values: Sequence[Any] | None) -> dict[str, ValidationCurve]:
         recipe = self.judge.recipe

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from operator import call
 from typing import Any
 
 import numpy as np
@@ -155,8 +154,15 @@ def _try_steps(
     if not recipe.needs_steps and not (len(rows.dev) and judge.beats(held_out, baseline, rows, TUNING_MARGIN)):
         return None
     if len(rows.dev) and held_out.error > baseline.error and judge.beats(baseline, held_out, rows, 2):
-        shows = [formatter(metric_for(target, recipe.aim)) for target in judge.labelled.targets.values()]
-        after, before = (" and ".join(map(call, shows, each.errors)) for each in (held_out, baseline))
+        targets = judge.labelled.targets
+        shows = {name: formatter(metric_for(target, recipe.aim)) for name, target in targets.items()}
+        after, before = (
+            ", ".join(
+                shows[name](error) + f" for {name}" * (len(targets) > 1)
+                for name, error in zip(targets, each.errors, strict=True)
+            )
+            for each in (held_out, baseline)
+        )
         note(
             f"The gradient steps hurt: held-out error is {after} with them and {before} without. "
             'Lower learning_rate, or leave tune_last and epochs at "auto".'

@@ -1,6 +1,6 @@
 """Training on parts of the data, for a learning curve."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
@@ -14,6 +14,7 @@ from transferkit.analysis.objective import metric_for
 from transferkit.data import splits
 from transferkit.errors import TransferkitError
 from transferkit.progress import showing, track
+from transferkit.targets import known
 from transferkit.training.features import logits_at
 from transferkit.training.problem import Problem, spread
 from transferkit.training.solver import Solution, solve
@@ -51,7 +52,7 @@ class Schedule:
                 f"That curve needs {fits:,} fits; the limit is {MOST_FITS:,}. Use fewer sizes or repeats."
             )
 
-    def measure(self, fit: Fit, pool: AnswerKey, examples: int | None = None) -> dict[str, Curve]:
+    def measure(self, fit: Fit, pool: AnswerKey, examples: Mapping[str, int] | None = None) -> dict[str, Curve]:
         """Each fit gives a point on every target's curve."""
         subsets, fits = self.subsets(pool), []
         with track("Learning curve", sum(len(positions) for _, positions in subsets)) as advance:
@@ -61,9 +62,16 @@ class Schedule:
                 advance(len(positions))
         curves = {}
         for name, target in pool.targets.items():
-            if own := [(size, train[name], dev[name]) for size, train, dev in fits if name in train and name in dev]:
-                sizes, trained, judged = zip(*own, strict=True)
-                curves[name] = Curve(sizes, judged, trained, metric=metric_for(target, pool.metric), examples=examples)
+            # A target's examples are those that have its label.
+            share, metric = known(pool.truths[name]).mean(), metric_for(target, pool.metric)
+            own = [
+                (max(round(size * share), 1), dev[name], train[name])
+                for size, train, dev in fits
+                if name in train and name in dev
+            ]
+            if own:
+                sizes, judged, trained = zip(*own, strict=True)
+                curves[name] = Curve(sizes, judged, trained, metric=metric, examples=(examples or {}).get(name))
         return curves
 
     def subsets(self, pool: AnswerKey) -> list[tuple[int, np.ndarray]]:

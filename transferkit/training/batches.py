@@ -9,7 +9,7 @@ from transferkit.data.memory import unpack
 from transferkit.errors import TransferkitError, some
 from transferkit.targets import MISSING, Classes, Labels, Number, Target, Targets, as_targets, in_words, spans
 from transferkit.training.feed import TrunkOutput
-from transferkit.training.losses import counts
+from transferkit.training.losses import counts, ideal_scores
 
 
 def read(batch: Any, targets: Targets) -> tuple[Any, dict[str, torch.Tensor]]:
@@ -24,12 +24,16 @@ def read(batch: Any, targets: Targets) -> tuple[Any, dict[str, torch.Tensor]]:
             form = f"(inputs, {{{name!r}: labels, ...}})" if len(targets) > 1 else "(inputs, labels)"
             raise TransferkitError(f"A batch must hold inputs and {each} each: {form}, or a dict.")
         truth = truth.reshape(-1, width) if isinstance(target, Labels) else truth.reshape(-1)
-        truths[name] = truth.long() if isinstance(target, Classes) else truth.float()
+        truths[name] = truth.long() if isinstance(target, Classes) else truth.to(_real_type(target, truth))
         if isinstance(target, Classes) and not isinstance(inputs, TrunkOutput) and truth.max() >= len(target):
             raise TransferkitError(
                 f"A batch has the label {truth.max()}, but the model's classes are 0 to {len(target) - 1}."
             )
     return inputs, truths
+
+
+def _real_type(target: Target, truth: torch.Tensor) -> torch.dtype:
+    return torch.float64 if isinstance(target, Number) and truth.dtype == torch.float64 else torch.float32
 
 
 def scores(
@@ -40,7 +44,7 @@ def scores(
         target = targets[name]
         own, truth = outputs[:, span], truths[name]
         if isinstance(target, Number):
-            metric, each = "mean_absolute_error", (own[:, 0] * target.spread + target.centre - truth).abs()
+            metric, each = "mean_absolute_error", (own - ideal_scores(target, truth))[:, 0].abs() * target.spread
         else:
             metric, each = "accuracy", own.argmax(1) == truth if truth.ndim == 1 else ((own > 0) == truth).all(1)
         # A class that training lacks is no part of the loss, but is always a mistake.

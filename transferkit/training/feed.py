@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, Sampler
 
 from transferkit.errors import note
 from transferkit.models.backbone import Backbone, Cut
-from transferkit.targets import folded
+from transferkit.targets import folded, known
 from transferkit.training.cache import Rows
 from transferkit.training.features import Extractor, Views
 
@@ -75,8 +75,18 @@ class Feed:
 
     def labels(self, positions: np.ndarray) -> Any:
         """A tensor, or of several targets a mapping to one each."""
-        tensors = {name: torch.from_numpy(truth[positions]) for name, truth in self.truths.items()}
-        return folded({name: each.float() if each.is_floating_point() else each for name, each in tensors.items()})
+        return folded({name: torch.from_numpy(truth[positions]) for name, truth in self._narrowed.items()})
+
+    @cached_property
+    def _narrowed(self) -> dict[str, np.ndarray]:
+        """Apple's GPU has no float64, so numbers keep it only where their differences need it, as dates do."""
+
+        def narrowed(truth: np.ndarray) -> np.ndarray:
+            values = truth[known(truth)]
+            wide = truth.dtype != float or (len(values) > 1 and np.abs(values).max() > 1e4 * values.std())
+            return truth if wide else truth.astype(np.float32)
+
+        return {name: narrowed(truth) for name, truth in self.truths.items()}
 
     def inputs(self, positions: np.ndarray, numbers: np.ndarray) -> Any:
         if self.stored is None:

@@ -16,6 +16,7 @@ from transferkit.training.losses import example_weights, losses
 
 # Counts of mistakes often tie, and then this much log loss decides.
 TIE_BREAK = 1e-3
+FULL_VOTE = 100
 
 
 @dataclass
@@ -58,7 +59,7 @@ class HeldOut:
         objective: Objective,
     ) -> "HeldOut":
         scores, own = scores.cpu(), labels[checked]
-        truth = torch.from_numpy(own.astype(np.float32) if own.dtype.kind == "f" else own)
+        truth = torch.from_numpy(own)
         weights = torch.from_numpy(example_weights(class_weights, own)).float()
         factors, shifts = calibrate(target, scores[checked], truth, weights, usual)
         logits = scores * factors + shifts
@@ -85,20 +86,21 @@ class HeldOut:
 
     @classmethod
     def side_by_side(cls, parts: Sequence["HeldOut"]) -> "HeldOut":
-        """Every target counts the same, however many of its labels are missing."""
+        """Every target counts the same, unless it has so few labels that its loss is mostly noise."""
         if len(parts) == 1:
             return parts[0]
         checks, judged = np.concatenate([part.checks for part in parts]), [part for part in parts if len(part.losses)]
         total = np.zeros(checks.shape[1])
-        for part in judged:
-            total[part.checked] += part.losses * checks.any(0).sum() / len(part.losses) / len(judged)
+        votes = np.array([min(len(part.losses) / FULL_VOTE, 1) ** 2 for part in judged])
+        for part, vote in zip(judged, votes, strict=True):
+            total[part.checked] += part.losses * checks.any(0).sum() / len(part.losses) * vote / votes.sum()
         return cls(
             torch.cat([part.logits for part in parts], 1),
             checks,
             total[checks.any(0)],
             [error for part in parts for error in part.errors],
-            float(np.mean([part.error for part in judged])) if judged else math.nan,
+            float(np.average([part.error for part in judged], weights=votes)) if judged else math.nan,
             torch.cat([part.factors for part in parts]),
             torch.cat([part.shifts for part in parts]),
-            float(np.mean([part.log_loss for part in judged])) if judged else math.inf,
+            float(np.average([part.log_loss for part in judged], weights=votes)) if judged else math.inf,
         )

@@ -10,7 +10,7 @@ from transferkit.targets import Classes, Labels, Number, Target
 def ideal_scores(target: Target, truth: torch.Tensor) -> torch.Tensor:
     """What ridge regression aims at."""
     if isinstance(target, Number):
-        return ((truth - target.centre) / target.spread)[:, None]
+        return ((truth - target.centre) / target.spread).float()[:, None]
     return truth - 0.5 if isinstance(target, Labels) else functional.one_hot(truth, len(target)) - 1 / len(target)
 
 

@@ -63,7 +63,7 @@ class Problem:
         """What each row should score, and how much it counts. An example's views share its weight."""
         labels = self.labels[positions.numpy() % len(self.labels)]
         weights = self.tensor(example_weights(self.class_weights, labels) / self.copies)
-        return ideal_scores(self.kind, self.tensor(labels)), weights
+        return ideal_scores(self.kind, torch.from_numpy(labels)).to(self.device), weights
 
     def standardized(self, features: Rows, positions: torch.Tensor) -> torch.Tensor:
         mean, scale = self.statistics
