@@ -88,6 +88,48 @@ def test_a_truncated_or_empty_file_is_named(heard, suffix):
     assert sum(error is not None for error in heard.predict("data").errors) == 2
 
 
+def varied_mp3():
+    """Its bit rate starts high and then falls, and its frames lean on earlier ones."""
+    samples = np.concatenate([GENERATOR(0).normal(0, 0.2, 44_100), tone(440, 19, 44_100, GENERATOR(0), noise=0)])
+    soundfile.write("varied.mp3", samples, 44_100)
+    return Path("varied.mp3").read_bytes(), soundfile.read("varied.mp3", dtype="float32")[0]
+
+
+def test_an_mp3_is_the_same_in_blocks_and_in_stretches():
+    _, expected = varied_mp3()
+    np.testing.assert_allclose(audio.decode("varied.mp3").whole(), expected, atol=1e-5)
+    stretch = audio.decode(audio.Stretch("varied.mp3", 10, 10.5)).whole()
+    np.testing.assert_allclose(stretch, expected[441_000:463_050], atol=1e-5)
+
+
+def test_an_mp3_that_cannot_be_read_to_its_end_is_named():
+    content, _ = varied_mp3()
+    with pytest.raises(tk.TransferkitError, match=r"only its first 20\.0 seconds"):
+        audio.decode(content * 2)
+
+
+@pytest.mark.parametrize(("kind", "subtype"), [("RF64", "PCM_16"), ("WAV", "GSM610")])
+def test_rarer_wav_files_are_read_whole_or_named(kind, subtype):
+    soundfile.write("a.wav", tone(300, 2, 8_000, GENERATOR(0)), 8_000, subtype, format=kind)
+    assert audio.decode(audio.Stretch("a.wav", 0.5, 1.5)).seconds == 1
+    with pytest.raises(tk.TransferkitError, match="cut short"):
+        audio.decode(Path("a.wav").read_bytes()[:1_500])
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        {"Begin Time (s)": [0, 1], "End Time (s)": [1, 2]},
+        {"onset": [0, 1], "offset": [1, 2]},
+        {"offset": [0, 1], "duration": [1, 1]},
+        {"start_sec": ["0 days 00:00:00", "0 days 00:00:01"], "end_sec": [1, ""]},
+    ],
+)
+def test_times_go_by_several_names(heard, times):
+    recording("a.wav", ["low", "high"])
+    assert heard.predict(write_rows("t.csv", path=["a.wav"] * 2, **times)).labels == ["low", "high"]
+
+
 def test_a_wav_written_to_a_pipe_is_whole():
     soundfile.write("piped.wav", tone(300, 1, 8_000, GENERATOR(0)), 8_000)
     content = Path("piped.wav").read_bytes()

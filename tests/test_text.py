@@ -62,6 +62,29 @@ def test_a_table_from_a_spreadsheet_is_the_clean_one(encoding, delimiter):
     assert Labelled(tk.Recipe(), table).contents.keys == Labelled(tk.Recipe(), (texts, labels)).contents.keys
 
 
+def test_a_text_is_never_taken_for_the_header(read):
+    texts = ["rain", "soup", "Questions; comment; concerns", "goal", "frost"]
+    assert read.predict(write_rows("t.csv", text=texts)).ids == texts
+
+
+def test_quotation_marks_in_a_plain_tsv_are_text(read):
+    texts = ['"Rain she said', "soup", 'a goal of 5"', '"Frost" today']
+    Path("t.tsv").write_text("id\ttext\n" + "".join(f"{at}\t{each}\n" for at, each in enumerate(texts)))
+    assert read.predict("t.tsv").ids == texts
+
+
+def test_texts_that_differ_only_in_case_are_held_out_together():
+    texts, labels = sentences(3)
+    assert len(set(Labelled(tk.Recipe(), (texts + [each.upper() for each in texts], labels * 2)).units)) == 9
+
+
+@pytest.mark.parametrize("inputs", [{"text": ["rain"]}, [{"text": "rain"}], ["a.wav"], "new messages.csv"])
+def test_what_is_not_text_is_not_scored_as_text(read, inputs):
+    Path("a.wav").touch()
+    with pytest.raises(tk.TransferkitError, match=r"not (a list|text)|There is no"):
+        read.predict(inputs)
+
+
 def test_folders_of_text_files_are_read(read):
     for row, (content, label) in enumerate(zip(*sentences(3, seed=1), strict=True)):
         Path("notes", label).mkdir(parents=True, exist_ok=True)

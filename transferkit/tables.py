@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -57,7 +57,7 @@ def read_table(path: Path, anchors: Collection[str]) -> Table:
     text = read_text(path, MOST_BYTES)
     try:
         separator, header_line, header = _find_header(text, anchors, path)
-        rows = [(line, row) for line, row in _rows(text, separator, strict=True) if line > header_line]
+        rows = _body(text, separator, header_line, len(header))
     except csv.Error as error:
         raise TransferkitError(f"{path} cannot be read as a table: {error}. Look for an unpaired quote.") from None
     keys = [column_key(name) for name in header if name]
@@ -77,19 +77,38 @@ def read_table(path: Path, anchors: Collection[str]) -> Table:
     return Table(columns, [line for line, _ in rows])
 
 
-def _rows(text: str, separator: str, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=strict)
+def _body(text: str, separator: str, header_line: int, width: int) -> list[tuple[int, list[str]]]:
+    """A spreadsheet quotes the cells of a TSV, and a program usually leaves a quotation mark as it is."""
+
+    def read(**options: Any) -> list[tuple[int, list[str]]]:
+        return [(line, row) for line, row in _rows(text, separator, **options) if line > header_line]
+
+    plain = read(quoting=csv.QUOTE_NONE) if separator == "\t" and width > 1 and '"' in text else []
+    if not plain or any(len(row) != width for _, row in plain):
+        return read(strict=True)
+    with suppress(csv.Error):
+        if len(quoted := read(strict=True)) == len(plain):
+            return quoted
+    return plain
+
+
+def _rows(text: str, separator: str, **options: Any) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, **options)
     return ((reader.line_num, row) for row in reader if any(cell.strip() for cell in row))
 
 
 def _find_header(text: str, anchors: Collection[str], path: Path) -> tuple[str, int, list[str]]:
     opening = text[:100_000]
-    found = [
-        (separator, line, [unescape(cell.strip()) for cell in row])
-        for separator in ",;\t|"
-        for line, row in islice(_rows(opening, separator), MOST_ROWS_ABOVE_HEADER)
-        if any(column_key(cell) in anchors for cell in row)
-    ]
+    found = []
+    for separator in ",;\t|":
+        rows = list(islice(_rows(opening, separator), MOST_ROWS_ABOVE_HEADER + 5))
+        for at, (line, row) in enumerate(rows[:MOST_ROWS_ABOVE_HEADER]):
+            # A text may hold such a word between separators, but the rows below it are then not divided alike.
+            below = [len(each) > 1 for _, each in rows[at + 1 : at + 6]]
+            if any(column_key(cell) in anchors for cell in row) and (
+                at == 0 or len(row) == 1 or 2 * sum(below) > len(below)
+            ):
+                found.append((separator, line, [unescape(cell.strip()) for cell in row]))
     if not found:
         raise TransferkitError(
             f"{path} has no column called {next(iter(anchors))!r}; it starts with [{some(opening.splitlines()[:1])}]. "

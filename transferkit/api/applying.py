@@ -55,12 +55,16 @@ def evaluate(
     trained = {key for key, split in zip(run.examples["digest"], run.examples["split"], strict=True) if split == TRAIN}
     if seen := sum(key in trained or key in run.backbone.tuned_on for key in keys):
         note(f"{seen:,} of these {counted(len(keys), contents.noun)} were also in training, which flatters the score.")
+    groups = [examples[row].group for row in rows]
+    known = {group for group, split in zip(run.examples["group"], run.examples["split"], strict=True) if split == TRAIN}
+    if not seen and (shared := sorted(map(str, known.intersection(groups) - {None}))):
+        note(f"The data shares groups or recordings with training, so its score may flatter: {some(shared)}.")
     parts = []
     with track("Predicting", len(examples)) as advance:
         for part in run.predictor.parts(contents):
             parts.append(run.predictor.scores(part))
             advance(len(part.examples))
-    units, _ = splits.find_units(keys, [examples[row].group for row in rows], 0)
+    units, _ = splits.find_units(list(map(contents.kinship, rows)), groups, 0)
     own, found = weights_of([examples[row] for row in rows], recipe.weight_column), {}
     for name, labels in answers.part(rows).columns.items():
         target, scores = run.targets[name], np.concatenate([part[name] for part in parts])[rows]

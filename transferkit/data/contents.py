@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any, ClassVar, TypeVar
 
@@ -91,6 +91,10 @@ class Contents:
             raise TransferkitError("preprocess gives another result each time. Put random changes in a torch Dataset.")
         return failures
 
+    def kinship(self, row: int) -> str:
+        """The same for inputs that a model may be unable to tell apart, which count as copies."""
+        return self.keys[row]
+
     def content(self, row: int, size: int) -> str:
         """A name for all that a backbone of this size takes in of the input."""
         return self.keys[row]
@@ -139,7 +143,7 @@ class Contents:
             raise UnreadableError("the row has no path")
         return item() if isinstance(item, Draw) else item
 
-    def _stepped(self, row: int, *arguments: Any) -> Any:
+    def _stepped(self, row: int, decode: Callable[[Any], Any], *arguments: Any) -> Any:
         assert self.step is not None
         try:
             result = self.step(*arguments)
@@ -148,7 +152,10 @@ class Contents:
             raise TransferkitError(f"preprocess failed on {self.examples[row]} with {cause}.") from error
         if result is None:
             raise TransferkitError(f"preprocess gave None for {self.examples[row]}. Return the {self.noun}.")
-        return result
+        try:
+            return decode(result)
+        except UnreadableError as error:
+            raise UnreadableError(f"after preprocess, {error}") from None
 
     def _each(self, work: Callable[[int], Any], rows: Sequence[int], threaded: bool = True) -> list[Any]:
         def attempt(row: int) -> Any:
@@ -175,7 +182,7 @@ class Sounds(Contents):
 
     def _decode(self, row: int) -> audio.Clip:
         clip = audio.decode(self._item(row), self.sample_rate)
-        return audio.decode(self._stepped(row, clip.whole(), clip.rate), clip.rate) if self.step else clip
+        return self._stepped(row, partial(audio.decode, rate=clip.rate), clip.whole(), clip.rate) if self.step else clip
 
     def _describe(self, row: int, decoded: audio.Clip) -> tuple[str, float, int]:
         self.rates[row] = decoded.rate
@@ -188,19 +195,25 @@ class Texts(Contents):
     def __init__(self, examples: Sequence[Example], **options: Any) -> None:
         super().__init__(examples, **options)
         self.threaded = False  # There is no work here that frees the interpreter's lock.
+        self._folded = [""] * len(examples)
+
+    def kinship(self, row: int) -> str:
+        return self._folded[row]
 
     def _decode(self, row: int) -> str:
         item = self._item(row)
 
         decoded = text.decode(_as_text(item) if isinstance(self.examples[row].item, Draw) else item)
-        if not self.step:
-            return decoded
-        result = self._stepped(row, decoded)
-        # A step that strips links or signatures may leave nothing, which is then what the text says.
-        return "" if isinstance(result, str) and not result.strip() else text.decode(_as_text(result))
+        return self._stepped(row, _from_step, decoded) if self.step else decoded
 
     def _describe(self, row: int, decoded: str) -> tuple[str, float, int]:
+        self._folded[row] = xxhash.xxh3_128_hexdigest(" ".join(decoded.casefold().split()).encode())
         return xxhash.xxh3_128_hexdigest(decoded.encode()), len(decoded), len(decoded)
+
+
+def _from_step(result: Any) -> str:
+    """A step that strips links or signatures may leave nothing, which is then what the text says."""
+    return "" if isinstance(result, str) and not result.strip() else text.decode(_as_text(result))
 
 
 def _as_text(value: Any) -> Any:

@@ -76,7 +76,7 @@ class Labelled:
         self.units, self.lots = np.zeros(len(self.examples), int), np.zeros(len(self.examples))
         for split in SPLITS:
             rows = self.rows(split)
-            keys, groups = [self.contents.keys[row] for row in rows], [self.examples[row].group for row in rows]
+            keys, groups = [self.contents.kinship(row) for row in rows], [self.examples[row].group for row in rows]
             units, self.lots[rows] = splits.find_units(keys, groups, recipe.seed)
             self.units[rows] = units + self.units.max() + 1
         self.unseen = np.ones(len(self.examples), bool)
@@ -233,7 +233,7 @@ class Labelled:
     def _handle_copies(self) -> None:
         copies: dict[str, list[int]] = defaultdict(list)
         for row in np.flatnonzero(self.splits != LEFT_OUT).tolist():
-            copies[self.contents.keys[row]].append(row)
+            copies[self.contents.kinship(row)].append(row)
         repeated, conflicting, leaked, joining = [], [], [], []
         for rows in (rows for rows in copies.values() if len(rows) > 1):
             first = min(rows, key=lambda row: SPLITS.index(self.splits[row]))

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
@@ -26,6 +27,16 @@ TEXT_COLUMNS = ("text", "sentence", "message", "review", "comment", "body", "con
 LABEL_COLUMNS = ("label", "labels", "class", "category", "target", "tags")
 PERSON_COLUMNS = tuple(name + suffix for name in ("speaker", "writer", "patient") for suffix in ("", "_id"))
 NO_GROUPS = "none"
+_IN_SECONDS = r"(_?time)?(_?\(?(s|secs?|seconds)\)?)?"
+_TIME_COLUMNS = {
+    role: f"({names}){_IN_SECONDS}"
+    for role, names in {
+        "start": "start|begin|onset",
+        "end": "end|stop",
+        "offset": "offset",
+        "duration": "duration",
+    }.items()
+}
 
 
 @dataclass(frozen=True)
@@ -143,18 +154,26 @@ class _Sheet:
 
     def _cut(self, examples: list[Example], home: Path) -> None:
         """Stretches of one recording are a group, unless the table has groups of its own."""
-        start, end = (
-            self.find(role, (role, f"{role}_time", f"{role}_seconds", other))
-            for role, other in (("start", "onset"), ("end", "offset"))
-        )
+        found = {
+            role: next((name for name in self.table.columns if re.fullmatch(pattern, column_key(name))), None)
+            for role, pattern in _TIME_COLUMNS.items()
+        }
+        # An offset is where a sound ends after an onset, and where it starts before a duration.
+        start = found["start"] or (found["offset"] if found["duration"] else None)
+        end = found["end"] or (found["offset"] if found["start"] else None)
+        length = None if end else found["duration"]
+        if bool(start) != bool(end or length) and (start or end):
+            lacking = "end" if start else "start"
+            raise TransferkitError(
+                f"{self.file} has the column {start or end!r} but no {lacking}. Add one, in seconds."
+            )
         if start is None:
-            if end and column_key(end) != "offset":
-                raise TransferkitError(f"{self.file} has the column {end!r} but no start. Add one, in seconds.")
+            if 2 * len({example.item for example in examples}) <= len(examples):
+                note(f"{self.file} repeats its files, and each row is a whole file. Stretches need start and end.")
             return
-        if end is None:
-            raise TransferkitError(f"{self.file} has the column {start!r} but no end. Add one, in seconds.")
         for row, example in enumerate(examples):
-            first, last = self._seconds(start, row) or 0.0, self._seconds(end, row)
+            first, last = self._seconds(start, row) or 0.0, self._seconds(str(end or length), row)
+            last = first + last if length and last is not None else last
             if last is not None and last <= first:
                 raise TransferkitError(f"{self.place(row)}, ends at {last:g} s, which is not after {first:g} s.")
             if example.item:
@@ -165,7 +184,7 @@ class _Sheet:
         if (cell := class_name(self.table.columns[column][row])) is None:
             return None
         try:
-            parts = [float(part) for part in cell.replace(",", ".").split(":")]
+            parts = [float(part) for part in cell.removeprefix("0 days ").replace(",", ".").split(":")]
         except ValueError:
             parts = [-1]
         if len(parts) > 3 or not all(0 <= part < math.inf for part in parts):

@@ -2,7 +2,7 @@
 
 import bisect
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from os import PathLike, fspath, path
@@ -55,7 +55,11 @@ def unpack(sample: Any, label_columns: Sequence[str] = ()) -> tuple[Any, Any]:
 
 
 def is_array(value: Any) -> bool:
-    return isinstance(value, np.ndarray) or hasattr(value, "detach")
+    return isinstance(value, np.ndarray) or _is_tensor(value)
+
+
+def _is_tensor(value: Any) -> bool:
+    return hasattr(value, "detach") and hasattr(value, "shape")
 
 
 def _is_sound(value: Any) -> bool:
@@ -63,7 +67,9 @@ def _is_sound(value: Any) -> bool:
 
 
 def as_item(value: Any) -> Any:
-    if hasattr(value, "detach"):
+    if hasattr(value, "read"):
+        return value.read()
+    if _is_tensor(value):
         value = value.detach().cpu()
         return (value.float() if value.is_floating_point() else value).numpy()
     return fspath(value) if isinstance(value, PathLike) else value
@@ -82,7 +88,12 @@ def from_items(items: Any, reading: Reading, labels: Any = None) -> list[Example
         items = to_bytes(items)
         if 0 < (brightest := items.max(initial=0)) < 32:
             note(f"The pictures are nearly black: the brightest pixel is {brightest} of 255. Scale them to 0 to 1.")
-    items = list(items)
+    if isinstance(items, Mapping) or (
+        getattr(items, "shape", ())[1:] > (1,) and np.asarray(items[:1]).dtype.kind in "OU"
+    ):
+        raise TransferkitError(f"A {type(items).__name__} is not a list of inputs. Give one column of paths or texts.")
+    is_column = getattr(items, "shape", ())[1:] == (1,) and np.asarray(items[:1]).dtype.kind in "OU"
+    items = np.asarray(items)[:, 0].tolist() if is_column else list(items)
     if _are_texts(items, reading.input):
         items = [each if isinstance(each, PathLike) else Text(printable(_as_text(each))) for each in items]
     items = [as_item(item) for item in items]
@@ -125,13 +136,13 @@ def _are_texts(items: list[Any], wanted: str | None) -> bool:
     if wanted not in (None, TEXT) or not (sample or wanted):
         return False
     if wanted:
-        named = (not isinstance(each, Text) and each.lower().endswith((*SUFFIXES, ".md")) for each in sample)
-        return not (sample and all(named) and all(map(path.isfile, sample)))
+        named = (not isinstance(each, Text) and (kind_of(each) or each.lower().endswith(SUFFIXES)) for each in sample)
+        return not (sample and all(named) and any(map(path.isfile, sample)))
     return 2 * sum(kind_of(each) not in (None, TEXT) or path.isfile(each) for each in sample) <= len(sample)
 
 
 def _as_text(value: Any) -> str:
-    if not isinstance(value, str) and (is_array(value) or hasattr(value, "getbands")):
+    if not isinstance(value, str | bytes) and (isinstance(value, Iterable) or hasattr(value, "getbands")):
         raise TransferkitError(f"A {type(value).__name__} is not text.")
     return value if isinstance(value, str) else class_name(value) or ""
 
@@ -148,8 +159,8 @@ def _label_columns(labels: Any) -> dict[str, Any]:
 
 
 def _label_rows(labels: Any, names: Sequence[str]) -> list[tuple[Any, ...]]:
-    if isinstance(labels, str):
-        raise TransferkitError("The labels are one string. Give a list, in the inputs' order.")
+    if isinstance(labels, str) or not isinstance(labels, Iterable):
+        raise TransferkitError("The labels are one value. Give a list, in the inputs' order.")
     if not (isinstance(labels, Mapping) or hasattr(labels, "columns")):
         return [(_label(each),) for each in as_item(labels)]
     columns = _label_columns(labels)

@@ -65,7 +65,8 @@ class Pictures(Contents):
         item = self._item(row)
         if self.step:
             # At full size, since a crop needs the detail that reducing would lose.
-            item = as_item(self._stepped(row, Image.fromarray(image.decode(item, None))))
+            whole = Image.fromarray(image.decode(item, None))
+            return self._stepped(row, lambda result: image.decode(as_item(result), size), whole)
         if not self.prepared:
             return image.decode(item, size)
         if not (_is_prepared(item) and item.ndim in (2, 3) and np.isfinite(item).all()):

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from transferkit.data import folders, idx, memory
 from transferkit.data.examples import Example
 from transferkit.data.listed import NO_GROUPS, Reading, read_listed
 from transferkit.errors import TransferkitError, some
-from transferkit.inputs.audio import as_pair
+from transferkit.inputs.audio import MOST_CHANNELS, as_pair
 from transferkit.inputs.kinds import AUDIO, NOUNS, kind_of
 from transferkit.inputs.text import Text
 
@@ -69,9 +70,16 @@ def read_unlabelled(inputs: Any, reading: Reading) -> list[Example]:
         return memory.from_dataset(inputs, reading, labelled=False)
     if hasattr(inputs, "columns"):
         raise TransferkitError("A DataFrame is not read as it is. Give its column of paths or texts.")
+    if (
+        reading.input == AUDIO
+        and isinstance(inputs, list)
+        and inputs
+        and all(isinstance(each, Real) for each in inputs[:3])
+    ):
+        inputs = np.array(inputs)
     if memory.is_array(inputs) and memory.as_item(inputs).dtype.kind in "biuf":
         return memory.from_items(inputs[None] if _is_single(inputs, reading.input) else inputs, reading)
-    if isinstance(inputs, str | os.PathLike | bytes | Image.Image) or as_pair(inputs):
+    if isinstance(inputs, str | os.PathLike | bytes | Image.Image) or hasattr(inputs, "read") or as_pair(inputs):
         inputs = [as_location(inputs) if isinstance(inputs, str) else inputs]
     if not isinstance(inputs, Iterable):
         raise TransferkitError(f"A {type(inputs).__name__} is not a {noun}. Give {noun}s, paths or a table.")
@@ -96,14 +104,15 @@ def read_unlabelled(inputs: Any, reading: Reading) -> list[Example]:
 def as_location(given: str) -> str | Path:
     """A string on its own names a file or a folder if there is one, or if it can be little else."""
     suffix = os.path.splitext(given)[1].lower()
-    named = (kind_of(given) or suffix in tables.SUFFIXES or given.endswith("/")) and not re.search(r"\s|://", given)
+    one_word = (kind_of(given) or given.endswith("/")) and not re.search(r"\s", given)
+    named = (one_word or suffix in tables.SUFFIXES) and "://" not in given
     return Path(given) if named or (given.strip("./ ") and os.path.exists(os.path.expanduser(given))) else given
 
 
 def _is_single(array: Any, kind: str | None) -> bool:
     if kind == AUDIO:
         # Two rows, or a few columns, are the channels of one clip.
-        return array.ndim == 1 or (array.ndim == 2 and (len(array) <= 2 or array.shape[1] <= 8))
+        return array.ndim == 1 or (array.ndim == 2 and (len(array) <= 2 or array.shape[1] <= MOST_CHANNELS))
     # NumPy's convention puts colour last, and torch's first. Any other array of three axes is of grey pictures.
     colour_first = not isinstance(array, np.ndarray) and array.shape[:1] == (3,)
     return array.ndim == 2 or (array.ndim == 3 and (colour_first or array.shape[2] <= 4))

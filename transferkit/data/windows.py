@@ -18,6 +18,8 @@ ROWS_PER_PART = 256
 
 
 def check_window(window: Any, hop: Any) -> tuple[float, float]:
+    if window is None:
+        raise TransferkitError("hop needs a window. Give that too, in seconds.")
     for name, value in (("window", window), ("hop", window if hop is None else hop)):
         if not (isinstance(value, Real) and SHORTEST <= float(value) <= LONGEST):
             raise TransferkitError(f"{name}={value!r} is not allowed. Use seconds, from {SHORTEST} to {LONGEST}.")

@@ -1,5 +1,7 @@
 """The backbones that `backbone: auto` chooses among. All of these weights are under the Apache 2.0 licence."""
 
+from contextlib import suppress
+
 from transferkit.errors import TransferkitError, note
 from transferkit.inputs.kinds import AUDIO, IMAGE, TEXT
 from transferkit.models import hub
@@ -36,17 +38,18 @@ def worth_comparing(kind: str) -> tuple[str, ...]:
     return tuple(name for name in DEFAULTS[kind] if name != _MULTILINGUAL)
 
 
+def obtainable(names: tuple[str, ...]) -> list[str]:
+    """Those that are on disk or can be downloaded. After one failure, no more downloads are tried."""
+    with suppress(hub.UnavailableError):
+        for name in names:
+            hub.obtain(_repository(name), *hub.WEIGHT_FILES, asked_as=name)
+    return [name for name in names if hub.on_disk(_repository(name), *hub.WEIGHT_FILES)]
+
+
 def available(kind: str, names: tuple[str, ...]) -> list[str]:
     """Those named, downloaded if need be; failing that, the best that are on disk."""
-    missing: list[str] = []
-    for name in names:
-        try:
-            if missing and not hub.on_disk(_repository(name), *hub.WEIGHT_FILES):
-                missing.append(name)
-            else:
-                hub.obtain(_repository(name), *hub.WEIGHT_FILES, asked_as=name)
-        except hub.UnavailableError:
-            missing.append(name)
+    obtained = obtainable(names)
+    missing = [name for name in names if name not in obtained]
     if not missing:
         return list(names)
     known = dict.fromkeys(names + DEFAULTS[kind] + RESERVES[kind])

@@ -69,9 +69,11 @@ class Refitter:
         }
 
     def _usual_values(self, setting: str) -> Sequence[Any]:
+        if setting == "backbone":
+            kind = self.backbone.architecture.input
+            return catalog.obtainable(catalog.worth_comparing(kind))
         if setting != "tune_last":
-            backbones = catalog.worth_comparing(self.backbone.architecture.input)
-            return {"regularization": REGULARIZATIONS, "weight_decay": WEIGHT_DECAYS, "backbone": backbones}[setting]
+            return {"regularization": REGULARIZATIONS, "weight_decay": WEIGHT_DECAYS}[setting]
         count = len(self._rows(True).train)
         budget = 2 * allowance(
             max(self.judge.effort.tuning, EFFORTS["standard"].tuning), count, self.judge.extractor.compute
