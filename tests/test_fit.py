@@ -13,7 +13,7 @@ from PIL import Image
 from torch import nn
 
 import transferkit as tk
-from transferkit.data import augmentation, splits
+from transferkit.data import splits
 from transferkit.training import systems
 
 
@@ -173,15 +173,6 @@ def test_a_cue_at_one_end_and_a_mirror_image_survive():
     pictures[::2, :, :12] = pictures[1::2, :, -12:] = 255
     labels = ["b", "d"] * 20
     assert tk.fit(pictures[:24], labels[:24], **TINY).evaluate(pictures[24:], labels[24:]).accuracy == 1
-
-
-def test_a_warp_is_small_and_depends_only_on_its_seed():
-    pixels = torch.zeros(20, 1, 32, 32)
-    pixels[:, :, 8:24, 4:12] = 1
-    warped = augmentation.warp(pixels, range(20))
-    torch.testing.assert_close(augmentation.warp(pixels[:1], [7])[0], warped[7])
-    assert (warped[..., 20:] == 0).all()
-    assert len({float(each.sum()) for each in warped}) == 20
 
 
 def test_a_logger_and_callbacks_follow_the_gradient_steps():

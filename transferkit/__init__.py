@@ -15,9 +15,11 @@ if TYPE_CHECKING:
     from transferkit.analysis.metrics import Metrics as Metrics
     from transferkit.analysis.validation import ValidationCurve as ValidationCurve
     from transferkit.api.fitting import fit as fit
+    from transferkit.api.previews import preview as preview
     from transferkit.api.run import Run as Run
     from transferkit.api.run import load as load
     from transferkit.api.scripts import save_run as save_run
+    from transferkit.api.synthesizing import synthesize as synthesize
     from transferkit.api.weights import fetch as fetch
     from transferkit.errors import DataWarning as DataWarning
     from transferkit.errors import TransferkitError as TransferkitError
@@ -54,7 +56,9 @@ _HOMES = {
     "fetch": "api.weights",
     "fit": "api.fitting",
     "load": "api.run",
+    "preview": "api.previews",
     "save_run": "api.scripts",
+    "synthesize": "api.synthesizing",
 }
 __all__ = list(_HOMES)
 

@@ -18,9 +18,11 @@ from transferkit.targets import class_name
 MOST_BYTES = 1_000_000
 MOST_NESTING = 8
 SUFFIXES = (".yaml", ".yml")
-LOCATIONS = ("data", "dev", "test", "backbone", "weights")
+LOCATIONS = ("data", "dev", "test", "backbone", "weights", "noise", "fonts")
 THRESHOLD_RULES = ("threshold", "min_recall", "min_precision")
 DECISION_SETTINGS = ("positive_class", *THRESHOLD_RULES, "target_error", "coverage")
+_MAPPING_SETTINGS = ("class_weights", "target_kind", "baseline_error", "augment", "augment_only")
+_LIST_SETTINGS = ("augment_only", "mirror", "snr")
 _KEYWORD_SETTINGS = (
     "input",
     "target_kind",
@@ -41,6 +43,8 @@ _KEYWORD_SETTINGS = (
 Auto = Literal["auto"]
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Strength = Annotated[float, Field(ge=0, le=10)]
+Decibels = Annotated[float, Field(ge=-40, le=100)]
 Error = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Kind = Literal["auto", "class", "labels", "number"]
@@ -61,7 +65,7 @@ class Recipe(pydantic.BaseModel):
 
     model_config = pydantic.ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
-    data: str | None = _setting(None, "The labelled examples.", "a folder, a table or a built-in name")
+    data: str | None = _setting(None, "The labelled examples.", "a folder, a table, a built-in name or fonts:A-Z")
     dev: str | None = _setting(None, "Examples that choose the settings.", "a folder or a table")
     test: str | None = _setting(None, "Examples that only score the result.", "a folder or a table")
     input: Literal["auto", "image", "audio", "text"] = _setting(
@@ -98,8 +102,26 @@ class Recipe(pydantic.BaseModel):
     head: Literal["linear", "kernel", "auto"] = _setting("auto", "The kind of head.", '"linear", "kernel" or "auto"')
     regularization: Positive | Auto = _setting("auto", "The head's ridge penalty.", 'a number above 0, or "auto"')
     views: Annotated[int, Field(ge=0, le=256)] | Literal["auto", "fresh"] = _setting(
-        "auto", "Warped copies of each example.", '0 to 256, "fresh" (new every epoch) or "auto"'
+        "auto", "Augmented copies of each example.", '0 to 256, "fresh" (new every epoch) or "auto"'
     )
+    augment: str | list[str] | dict[str, Strength] = _setting(
+        "auto", "The changes that make a view.", 'names, a mapping to strengths such as {rotation: 2}, "none" or "auto"'
+    )
+    augment_only: list[str] | dict[str, str | list[str]] | None = _setting(
+        None, "The examples that are augmented.", "classes such as 3,5, or a slice such as {scanner: phone}"
+    )
+    mirror: list[str] | None = _setting(
+        None, "The classes whose views may be mirrored.", 'classes such as A,H, or "all"'
+    )
+    noise: str | None = _setting(None, "Recordings to mix under the views of clips.", "a folder")
+    snr: tuple[Decibels, Decibels] = _setting(
+        (0, 20), "How far a clip stands above that noise.", "decibels, such as 0,20"
+    )
+    synthetic: Annotated[int, Field(ge=0, le=1_000_000)] = _setting(
+        0, "Examples of each character drawn from fonts, for training only.", "a number; 0 is none, or 400 for fonts:"
+    )
+    style: Literal["handwriting", "photo"] = _setting("handwriting", "How they are drawn.", '"handwriting" or "photo"')
+    fonts: str | None = _setting(None, "The fonts to draw from, in place of those installed.", "a folder")
     class_weights: ClassWeights = _setting(
         "auto", "How much each class counts.", '"none", "balanced", a mapping such as {cat: 2}, or "auto"'
     )
@@ -176,6 +198,11 @@ class Recipe(pydantic.BaseModel):
         return self.tune_last not in ("auto", 1) or self.epochs not in ("auto", 0) or self.views == "fresh"
 
     @property
+    def is_augmented(self) -> bool:
+        """Whether a setting asks for augmentation, which is then kept whatever held-out loss says."""
+        return self.augment not in ("auto", "none") or bool(self.noise or self.mirror or self.augment_only)
+
+    @property
     def aim(self) -> str:
         """The metric, with "auto" resolved."""
         return self.metric if self.metric != "auto" else "weighted_error" if self.weight_column else "log_loss"
@@ -202,6 +229,8 @@ class Recipe(pydantic.BaseModel):
             raise TransferkitError(
                 'metric="weighted_error" needs weights. Set weight_column, or class_weights such as {defect: 10}.'
             )
+        if self.snr[0] > self.snr[1]:
+            raise TransferkitError("snr runs from high to low. Give the lower number of decibels first.")
         if self.needs_steps and self.head == "kernel":
             raise TransferkitError(
                 'head="kernel" is solved directly, and takes no gradient steps. '
@@ -217,7 +246,7 @@ class Recipe(pydantic.BaseModel):
         return self.model_dump()
 
     def to_yaml(self) -> str:
-        return yaml.safe_dump(self.model_dump(exclude_none=True), sort_keys=False, allow_unicode=True)
+        return yaml.safe_dump(self.model_dump(mode="json", exclude_none=True), sort_keys=False, allow_unicode=True)
 
 
 def by_target(setting: str, value: Any, targets: Collection[str]) -> dict[str, Any]:
@@ -243,12 +272,13 @@ def _plain(name: str, value: Any) -> Any:
         return os.fspath(value)
     if name == "positive_class":
         return class_name(value)
-    if name in ("class_weights", "target_kind", "baseline_error") and str(value).startswith("{"):
+    if name in _MAPPING_SETTINGS and str(value).startswith("{"):
         return mapping_or_text(value, name)
     if name in _KEYWORD_SETTINGS and isinstance(value, str):
         return value.lower()
-    if name == "label_column" and isinstance(value, str) and "," in value:
-        return [part.strip() for part in value.strip("[]").split(",") if part.strip()]
+    is_list = name in _LIST_SETTINGS or (name in ("label_column", "augment") and "," in str(value))
+    if is_list and isinstance(value, str | int):
+        return [part.strip() for part in str(value).strip("[]").split(",") if part.strip()]
     return value
 
 

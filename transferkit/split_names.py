@@ -9,6 +9,9 @@ SPLIT_NAMES = {
 }
 """As users spell them."""
 
+SYNTHETIC = "synthetic"
+"""In a run's files, the training examples that were drawn from fonts to join a user's own."""
+
 # Stored predictions for training examples, made by a model that had not seen them.
 CROSS_VALIDATION, HELD_OUT = "cross_validation", "held_out"
 FROZEN = "frozen"

@@ -17,6 +17,7 @@ from transferkit.results import formatter, span
 from transferkit.split_names import DEV, TRAIN, TRAIN_DEV
 
 MOST_PER_GAP = 3
+_AIMED = {IMAGE: "augment={scans: 1, crop: 1}", AUDIO: "noise=FOLDER or augment=telephone"}
 _USUAL_DIFFERENCES = {
     IMAGE: "scale, framing, polarity or light",
     AUDIO: "microphone, loudness, background noise or speakers",
@@ -246,6 +247,10 @@ def _for_mismatch(ladder: Ladder, setup: Setup) -> Iterator[Ranked]:
     causes = _USUAL_DIFFERENCES[setup.settings.get("input", IMAGE)]
     text = f"Look at {upper} beside the training data, and remove what differs: {causes}."
     yield 1.5, Advice(MISMATCH, "data_like_dev", text)
+    if setup.settings and setup.settings["input"] != TEXT:
+        how = _AIMED[setup.settings["input"]]
+        text = f"Make what differs in training by augmentation, such as {how}. `transferkit preview` shows the result."
+        yield 1.2, Advice(MISMATCH, "data_like_dev", text)
     if setup.could_warp:
         yield from _untried(MISMATCH, setup, "views", 4, 0.1, "warped copies cover shifts in position and scale")
 

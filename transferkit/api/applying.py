@@ -17,20 +17,23 @@ from transferkit.data.listed import Reading
 from transferkit.data.recognition import contents_of, input_type
 from transferkit.data.sources import read_labelled, read_unlabelled
 from transferkit.errors import TransferkitError, counted, note, some
+from transferkit.inputs.ground import Ground
 from transferkit.inputs.kinds import AUDIO, CONTENTS
 from transferkit.predictions import with_metadata
 from transferkit.progress import say, track
 from transferkit.results import ByTarget
 from transferkit.split_names import DEV, SPLIT_NAMES, TEST, TRAIN
+from transferkit.targets import Classes, Targets, class_name
 
 if TYPE_CHECKING:
     from transferkit.api.run import Run
     from transferkit.inference.predictor import Part
 
 
-def predictions(run: "Run", inputs: Any, top_k: int, **options: Any) -> Iterator[Any]:
+def predictions(run: "Run", inputs: Any, top_k: int, classes: Any, **options: Any) -> Iterator[Any]:
+    allowed = None if classes is None else _allowed(run.targets, classes)
     for part, columns in _parts(run, inputs, **options):
-        yield run.predictor.predictions(part, run.decisions, top_k, columns)
+        yield run.predictor.predictions(part, run.decisions, top_k, columns, allowed)
 
 
 def embeddings(run: "Run", inputs: Any, **options: Any) -> Iterator[dict[str, Any]]:
@@ -64,6 +67,7 @@ def evaluate(
         for part in run.predictor.parts(contents):
             parts.append(run.predictor.scores(part))
             advance(len(part.examples))
+    contents.report_reversed()
     units, _ = splits.find_units(list(map(contents.kinship, rows)), groups, 0)
     own, found = weights_of([examples[row] for row in rows], recipe.weight_column), {}
     for name, labels in answers.part(rows).columns.items():
@@ -79,13 +83,33 @@ def evaluate(
     return ByTarget.or_only(found, run.targets)
 
 
+def _allowed(targets: Targets, classes: Any) -> np.ndarray:
+    """Which of the head's outputs may answer. A task that has none of the classes keeps all of its own."""
+    known = [name for target in targets.values() if isinstance(target, Classes) for name in target.names]
+    if isinstance(classes, str) and classes not in known:
+        classes = classes.split(",") if "," in classes or not set(classes) <= set(known) else list(classes)
+    wanted = [class_name(each) for each in ([classes] if isinstance(classes, str | int) else classes)]
+    if not wanted or (strange := [name for name in wanted if name not in known]):
+        named = f"names {some(strange)}" if wanted else "is empty"
+        raise TransferkitError(f"classes {named}, but the run's are: {some(known, 30) or 'none'}.")
+    own = (
+        [name in wanted for name in target.names] if isinstance(target, Classes) else [] for target in targets.values()
+    )
+    return np.concatenate(
+        [each if any(each) else [True] * len(target) for each, target in zip(own, targets.values(), strict=True)]
+    )
+
+
 def _reading(run: "Run", sample_rate: int | None) -> Reading:
     recipe = run.recipe.replace(sample_rate=sample_rate) if sample_rate else run.recipe
     return Reading(run.record["input"], recipe.label_columns, recipe.group_column, recipe.sample_rate)
 
 
 def _contents(run: "Run", examples: list[Example], reading: Reading) -> Contents:
-    return contents_of(examples, input_type(examples, reading.input), step=run.step, sample_rate=reading.sample_rate)
+    kind, ground = input_type(examples, reading.input), run.record.get("ground")
+    return contents_of(
+        examples, kind, step=run.step, sample_rate=reading.sample_rate, ground=ground and Ground(**ground)
+    )
 
 
 def _parts(
@@ -110,6 +134,7 @@ def _parts(
             failures += [f"{each}: {error}" for each, error in zip(part.examples, part.errors, strict=True) if error]
             advance(0 if window else len(part.examples))
             yield part, columns
+    whole.report_reversed()
     if failures:
         note(f"{counted(len(failures), 'input')} cannot be read, and marked as such: {some(failures, 3)}.")
 

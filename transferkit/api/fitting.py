@@ -14,6 +14,7 @@ from transferkit.api.findings import errors_by_target, positive_of, rules_by_tar
 from transferkit.api.reopening import Kept
 from transferkit.api.run import Run
 from transferkit.api.startup import fewer_collections
+from transferkit.data.augmentation import Augmentation
 from transferkit.data.contents import Step
 from transferkit.data.labelled import Labelled
 from transferkit.data.memory import label_names
@@ -93,8 +94,8 @@ def train(
         # The data comes first: its mistakes are the commonest, and can be reported before torch is imported.
         accept = partial(_check_settings, recipe, given["backbone"])
         labelled = Labelled(recipe, given["data"], given["dev"], given["test"], step=step, accept=accept)
-        labelled.check_views(recipe.views)
-        identity["data"] = labelled.fingerprint()
+        augmentation = Augmentation.of(recipe, labelled)
+        identity["data"] = labelled.fingerprint() + (augmentation.noise.digest if augmentation.noise else "")
 
         from transferkit.api import saving
         from transferkit.api.weights import find_origins
@@ -103,7 +104,9 @@ def train(
         from transferkit.studies.selection import select
         from transferkit.training.features import Extractor
 
-        extractor = Extractor(labelled.contents, Compute.choose(recipe.device, recipe.precision), recipe.seed)
+        extractor = Extractor(
+            labelled.contents, Compute.choose(recipe.device, recipe.precision), recipe.seed, augmentation
+        )
         origins = find_origins(recipe, given["backbone"], labelled)
         identity["backbone"] = "auto" if given["backbone"] == "auto" else origins[0].digest()
         if out and earlier == identity:
@@ -115,7 +118,7 @@ def train(
         if origins[0].ready:
             labelled.mark_seen(origins[0].ready.tuned_on)
         labelled.hold_out_if_large()
-        count = counted(len(labelled.rows(TRAIN)), labelled.contents.noun)
+        count = counted(len(labelled.real(labelled.rows(TRAIN))), labelled.contents.noun)
         say(f"Training on {count}, to predict {in_words(labelled.targets)}.")
         _note_unchecked(labelled)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from transferkit.api.startup import fewer_collections
+from transferkit.data.augmentation import Augmentation
 from transferkit.data.labelled import Labelled
 from transferkit.errors import TransferkitError, counted, some, without_notes
 from transferkit.recipe import Recipe
@@ -41,7 +42,9 @@ def refitting(run: "Run", data: Any = None, dev: Any = None, backbone: Any = Non
 
         compute = Compute.choose(run.device, recipe.precision)
         with compute.seeded(recipe.seed):
-            judge = Judge(recipe, labelled, Extractor(labelled.contents, compute, recipe.seed))
+            judge = Judge(
+                recipe, labelled, Extractor(labelled.contents, compute, recipe.seed, Augmentation.of(recipe, labelled))
+            )
             pretrained = judge.ready(_find_weights(run, backbone))
             labelled.mark_seen(pretrained.tuned_on)
             yield Refitter(judge, pretrained, run.given)

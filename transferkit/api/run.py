@@ -150,16 +150,22 @@ class Run(Result):
         inputs: Any,
         *,
         top_k: int = 1,
+        classes: Any = None,
         window: float | None = None,
         hop: float | None = None,
         sample_rate: int | None = None,
     ) -> Any:
         """Answer for files, folders, a table's rows, PIL images, texts, arrays or a Dataset, as `tk.Predictions`.
 
+        `classes` holds the answers to some of the classes, among which the probabilities are then shared.
         For sound, `window` gives an answer for each so many seconds, and `hop` is the time from one start to the next.
         """
         return Rows.join(
-            list(self.predict_batches(inputs, top_k=top_k, window=window, hop=hop, sample_rate=sample_rate))
+            list(
+                self.predict_batches(
+                    inputs, top_k=top_k, classes=classes, window=window, hop=hop, sample_rate=sample_rate
+                )
+            )
         )
 
     def predict_batches(
@@ -167,12 +173,13 @@ class Run(Result):
         inputs: Any,
         *,
         top_k: int = 1,
+        classes: Any = None,
         window: float | None = None,
         hop: float | None = None,
         sample_rate: int | None = None,
     ) -> Iterator[Any]:
         """`predict`, a few hundred inputs at a time."""
-        return applying.predictions(self, inputs, top_k, window=window, hop=hop, sample_rate=sample_rate)
+        return applying.predictions(self, inputs, top_k, classes, window=window, hop=hop, sample_rate=sample_rate)
 
     def embed(
         self, inputs: Any, *, window: float | None = None, hop: float | None = None, sample_rate: int | None = None

@@ -58,7 +58,7 @@ def save(
 ) -> Run:
     backbone, head, compute, contents = outcome.backbone, outcome.head, extractor.compute, labelled.contents
     predictor = Predictor(backbone, head, targets, contents.prepared, Compute(compute.device, mixed=False))
-    train = labelled.sample(labelled.rows(TRAIN), MOST_TRAINING_PREDICTIONS, 1)
+    train = labelled.sample(labelled.real(labelled.rows(TRAIN)), MOST_TRAINING_PREDICTIONS, 1)
     scored = [Scored(TRAIN, "final", train, extractor.logits(backbone, head, train))]
     scored += [each for each in (outcome.train_dev, outcome.held_out, outcome.frozen) if each]
     for split in (TRAIN_DEV, DEV, TEST):
@@ -81,12 +81,14 @@ def save(
         "input": contents.kind,
         "preprocess": getattr(contents.step, "__name__", type(contents.step).__name__) if contents.step else None,
         "prepared": contents.prepared,
+        "ground": contents.ground and asdict(contents.ground),
         "targets": describe(targets),
         "backbone": loading.portable(backbone, state),
         "device": compute.device.type,
         "precision": compute.precision,
         "counts": {
-            str(split): int(count) for split, count in zip(*np.unique(labelled.splits, return_counts=True), strict=True)
+            str(split): int(count)
+            for split, count in zip(*np.unique(labelled.stored_splits, return_counts=True), strict=True)
         },
         "chosen_on": outcome.held_out and outcome.held_out.split,
         "drawn": list(labelled.drawn),
@@ -156,7 +158,7 @@ def _example_columns(labelled: Labelled) -> dict[str, Any]:
     own = {
         "id": [str(example.id) for example in examples],
         **dict(zip(label_headings(labelled.targets), labelled.answers.columns.values(), strict=True)),
-        "split": labelled.splits.tolist(),
+        "split": labelled.stored_splits,
         "group": [example.group for example in examples],
         "unit": labelled.units,
         "digest": labelled.contents.keys,

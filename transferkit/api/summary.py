@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from transferkit.analysis import wording
 from transferkit.analysis.diagnosis import Diagnosis
 from transferkit.analysis.objective import ERROR_NAMES, metric_for
+from transferkit.data.synthesis.drawing import PREFIX
 from transferkit.decision import Decision, LabelsDecision, NumberDecision
 from transferkit.errors import counted, some
 from transferkit.inputs.kinds import IMAGE, NOUNS
@@ -35,7 +36,8 @@ def describe(path: Path, run: "Run") -> str:
         "pooling": "",
         "head": "",
         "regularization": "",
-        "views": "warped copies of each picture" if recipe.views != "fresh" else "new warps every epoch",
+        "views": "augmented copies of each example" if recipe.views != "fresh" else "new ones every epoch",
+        "augment": "",
         "class_weights": "",
         "tune_last": "the head alone trains" if recipe.tune_last == 1 else "layers train, the head included",
         "epochs": "of gradient steps" if recipe.epochs else "solved directly",
@@ -44,12 +46,16 @@ def describe(path: Path, run: "Run") -> str:
         name: f"{getattr(recipe, name)}{'*' if name in automatic else ''}"
         for name in meanings
         if getattr(recipe, name) not in ("auto", "none")
+        and (name != "augment" or recipe.views)
         and (name != "views" or recipe.views or record["input"] == IMAGE)
     }
     count = counted(record["counts"]["train"], f"training {NOUNS[record['input']]}")
+    count += f" and {made:,} synthetic ones" if (made := record["counts"].get("synthetic")) else ""
     lines = [f"{path}: {count}, {in_words(run.targets)}", ""]
     lines += [f"  {name:16}{value:8}  {meanings[name]}".rstrip() for name, value in shown.items()]
     lines += ["  * chosen automatically; each can be set by hand"] if automatic else []
+    if str(recipe.data).startswith(PREFIX):
+        lines.append("  Only a dev or test set of yours says how well real characters are read.")
     if step := record.get("preprocess"):
         lines.append(f"  Inputs first go through your own function {step}.")
     for name in run.targets:

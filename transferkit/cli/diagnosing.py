@@ -204,6 +204,6 @@ def _fit_command(recipe: Recipe) -> str:
         if isinstance(value, bool):
             words.append(f"--{flag}" if value else f"--no-{flag}")
         else:
-            value = ",".join(value) if isinstance(value, list) else value
+            value = ",".join(map(str, value)) if isinstance(value, list | tuple) else value
             words += [f"--{flag}", json.dumps(value, ensure_ascii=False) if isinstance(value, dict) else str(value)]
     return shlex.join(words)

@@ -60,10 +60,17 @@ def evaluate(
 @opens_run
 @click.argument("inputs", nargs=-1, required=True)
 @click.option("--top-k", type=click.IntRange(1), default=1, help="How many classes to give for each input.")
+@click.option("--classes", help="The only classes to answer with, such as 0123456789 or cat,dog.")
 @in_windows
 @click.option("--out", type=Path, help="A .csv, .tsv or .parquet file. Default: CSV on stdout.")
 def predict(
-    inputs: tuple[str, ...], top_k: int, window: float | None, hop: float | None, out: Path | None, **opening: Any
+    inputs: tuple[str, ...],
+    top_k: int,
+    classes: str | None,
+    window: float | None,
+    hop: float | None,
+    out: Path | None,
+    **opening: Any,
 ) -> None:
     """Answer for files, folders, a table's rows or texts in quotes."""
     from transferkit import tables
@@ -75,7 +82,10 @@ def predict(
         readable.append(not all(part.errors))
         return part.columns()
 
-    parts = map(columns, open_run(**opening).predict_batches(_located(inputs), top_k=top_k, window=window, hop=hop))
+    parts = map(
+        columns,
+        open_run(**opening).predict_batches(_located(inputs), top_k=top_k, classes=classes, window=window, hop=hop),
+    )
     if out:
         tables.write_table(out, parts)
     else:
@@ -112,6 +122,31 @@ def _check_output(out: Path | None, inputs: tuple[str, ...], suffixes: tuple[str
         raise TransferkitError(f"--out {out} is a part of that run, and would be lost. Choose another name.")
     if out and out.exists() and any(os.path.exists(each) and out.samefile(each) for each in inputs):
         raise TransferkitError(f"--out {out} is also an input, and would be lost. Choose another name.")
+
+
+@click.command()
+@click.argument("source", metavar="DATA_OR_RECIPE")
+@click.option("--out", type=Path, required=True, help="A .png file for pictures, or a new folder for clips.")
+@settings("data", "label_column", "augment", "augment_only", "mirror", "noise", "snr", "size", "seed")
+def preview(source: str, out: Path, **options: Any) -> None:
+    """Show what augmentation does, as a contact sheet or as sample clips."""
+    from transferkit.api import previews
+
+    click.echo(previews.preview(source, out=out, **given(options)))
+
+
+@click.command()
+@click.option("--out", type=Path, required=True, help="A new folder.")
+@click.option("--alphabet", default="0-9", help="Characters and ranges, such as A-Z0-9. Default: 0-9.")
+@click.option("--count", type=int, help="Pictures of each character. Default: 400.")
+@click.option("--size", type=int, help="Pixels a side. Default: 28 for handwriting, 32 for photo.")
+@settings("style", "fonts", "seed")
+@quiet
+def synthesize(alphabet: str, out: Path, **options: Any) -> None:
+    """Draw characters from fonts, and print the table that lists them."""
+    from transferkit.api import synthesizing
+
+    click.echo(synthesizing.synthesize(alphabet, out=out, **given(options)))
 
 
 @click.command()

@@ -11,8 +11,9 @@ import xxhash
 
 from transferkit.data.examples import Example
 from transferkit.data.memory import Draw
-from transferkit.errors import TransferkitError, UnreadableError, first_line
+from transferkit.errors import TransferkitError, UnreadableError, counted, first_line, note, some
 from transferkit.inputs import audio, text
+from transferkit.inputs.ground import Ground
 from transferkit.inputs.kinds import AUDIO, NOUNS, TEXT
 from transferkit.progress import track
 
@@ -36,8 +37,11 @@ class Contents:
         deterministic: bool = False,
         step: Step | None = None,
         sample_rate: int | None = None,
+        ground: Ground | None = None,
     ) -> None:
-        self.examples, self.step, self.sample_rate = list(examples), step, sample_rate
+        self.examples, self.step, self.sample_rate, self.ground = list(examples), step, sample_rate, ground
+        self.reversed: set[int] = set()
+        """The rows that were inverted to have that ground."""
         drawn = any(isinstance(example.item, Draw) for example in examples)
         # A user's code may not be safe in threads, and its random draws would come in no fixed order.
         self.threaded = not drawn and step is None
@@ -50,6 +54,7 @@ class Contents:
         self.extents: list[float] = []
         """After `check`, each picture's longer side once reduced, clip's seconds or text's characters."""
         self._kept: dict[int, Any] = {}
+        self._kept_bytes = 0
 
     @property
     def noun(self) -> str:
@@ -65,20 +70,21 @@ class Contents:
         return False
 
     def check(self) -> dict[int, str]:
-        """Decode everything once. Return the cause for each row that cannot be read."""
-        count, failures, kept_bytes = len(self.examples), {}, 0
-        self.keys, self.extents = [""] * count, [0] * count
-        with track(f"Reading {self.noun}s", count) as advance:
-            for start in range(0, count, 256):
+        """Decode whatever has not been yet. Return the cause for each row that cannot be read."""
+        done, count, failures = len(self.keys), len(self.examples), {}
+        self.keys += [""] * (count - done)
+        self.extents += [0] * (count - done)
+        with track(f"Reading {self.noun}s", count - done) as advance:
+            for start in range(done, count, 256):
                 rows = range(start, min(start + 256, count))
                 for row, decoded in zip(rows, self._each(self._decode, rows), strict=True):
                     if isinstance(decoded, UnreadableError):
                         failures[row] = str(decoded)
                         continue
                     self.keys[row], self.extents[row], size = self._describe(row, decoded)
-                    if self.repeatable and kept_bytes < MOST_KEPT_BYTES:
+                    if self.repeatable and self._kept_bytes < MOST_KEPT_BYTES:
                         self._kept[row] = decoded
-                        kept_bytes += size
+                        self._kept_bytes += size
                 advance(len(rows))
         if self.step or not self.repeatable:
             rows = range(0, count, max(1, count // (4 if self.repeatable else 32)))
@@ -90,6 +96,11 @@ class Contents:
         if self.varies and self.repeatable:
             raise TransferkitError("preprocess gives another result each time. Put random changes in a torch Dataset.")
         return failures
+
+    def report_reversed(self) -> None:
+        if self.reversed:
+            names = some((self.examples[row] for row in sorted(self.reversed)), 3)
+            note(f"Inverted {counted(len(self.reversed), 'picture')} to be {self.ground}, as in training: {names}.")
 
     def kinship(self, row: int) -> str:
         """The same for inputs that a model may be unable to tell apart, which count as copies."""
@@ -103,7 +114,10 @@ class Contents:
         """Each input, or its `UnreadableError`."""
         if all(row in self._kept for row in rows):
             return [self._kept[row] for row in rows]
-        return self._each(lambda row: self._kept[row] if row in self._kept else self._decode(row), rows)
+        return self._each(self.decoded, rows)
+
+    def decoded(self, row: int) -> Any:
+        return self._kept[row] if row in self._kept else self._decode(row)
 
     def load(self, rows: Sequence[int], size: int) -> Any:
         loaded = self.try_load(rows, size)

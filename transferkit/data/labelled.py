@@ -20,14 +20,17 @@ from transferkit.data.examples import Example, metadata_names, weights_of
 from transferkit.data.folders import table_hint
 from transferkit.data.listed import Reading
 from transferkit.data.memory import label_names
+from transferkit.data.pictures import Pictures
 from transferkit.data.recognition import contents_of, input_type
 from transferkit.data.sources import read_labelled
+from transferkit.data.synthesis import mixing
+from transferkit.data.synthesis.drawing import PREFIX, Synthesis
 from transferkit.errors import TransferkitError, counted, excerpt, note, some
 from transferkit.inputs.audio import Stretch
-from transferkit.inputs.kinds import IMAGE, TEXT
+from transferkit.inputs.kinds import TEXT
 from transferkit.recipe import Recipe
-from transferkit.split_names import DEV, SPLITS, TEST, TRAIN, TRAIN_DEV
-from transferkit.targets import Classes, Targets, known, label_headings
+from transferkit.split_names import DEV, SPLITS, SYNTHETIC, TEST, TRAIN, TRAIN_DEV
+from transferkit.targets import Classes, Number, Targets, known, label_headings
 
 FEWEST_TO_CHOOSE = 20
 LEFT_OUT = "left_out"
@@ -49,7 +52,7 @@ class Labelled:
         """`accept` sees the type of input and the targets before anything is decoded, and may refuse them."""
         named = recipe.label_columns or label_names(data)
         wanted = None if recipe.input == "auto" else recipe.input
-        reading = Reading(wanted, named, recipe.group_column, recipe.sample_rate, training=True)
+        reading = Reading(wanted, named, recipe.group_column, recipe.sample_rate, True, Synthesis.of(recipe))
         examples, kind = _gather(reading, {TRAIN: data, DEV: dev, TEST: test})
         training = [example.split in (None, TRAIN) for example in examples]
         answers = Answers.read(examples, recipe.kinds_of(named or ["label"]), training)
@@ -72,6 +75,11 @@ class Labelled:
             report_unreadable(self.contents, failures, recipe.skip_unreadable)
             self.splits[list(failures)] = LEFT_OUT
             self._learn_targets(data)
+        real = len(self.examples)
+        if recipe.synthetic and not str(recipe.data).startswith(PREFIX):
+            self._add(mixing.like(self.contents, self.rows(TRAIN), self.targets, reading.synthesis))
+        self.synthetic = np.arange(len(self.examples)) >= real
+        """They are among the training rows, and never judge or are counted."""
         # Units are found split by split, so that what the test set holds cannot change how training is divided.
         self.units, self.lots = np.zeros(len(self.examples), int), np.zeros(len(self.examples))
         for split in SPLITS:
@@ -79,7 +87,7 @@ class Labelled:
             keys, groups = [self.contents.kinship(row) for row in rows], [self.examples[row].group for row in rows]
             units, self.lots[rows] = splits.find_units(keys, groups, recipe.seed)
             self.units[rows] = units + self.units.max() + 1
-        self.unseen = np.ones(len(self.examples), bool)
+        self.unseen = ~self.synthetic
         self.drawn: tuple[str, ...] = ()
         """The splits that were taken out of the training data here, and so are known to be like it."""
         self._handle_copies()
@@ -87,10 +95,20 @@ class Labelled:
         self.extents = np.array(self.contents.extents)[self.rows(TRAIN)]
         rates = np.array(self.contents.rates)[self.rows(TRAIN)] if isinstance(self.contents, Sounds) else None
         self.rate = None if rates is None else int(np.sort(rates)[len(rates) // 2])
+        # The share of ink may be just what a number measures.
+        if isinstance(self.contents, Pictures) and not any(isinstance(each, Number) for each in self.targets.values()):
+            self.contents.learn_ground(self.rows(TRAIN))
         self._report_strangers()
 
     def rows(self, split: str) -> np.ndarray:
         return np.flatnonzero(self.splits == split)
+
+    def real(self, rows: np.ndarray) -> np.ndarray:
+        return rows[~self.synthetic[rows]]
+
+    @property
+    def stored_splits(self) -> list[str]:
+        return np.where(self.synthetic, SYNTHETIC, self.splits).tolist()
 
     @property
     def outputs(self) -> int:
@@ -107,7 +125,7 @@ class Labelled:
 
     def counts(self, split: str) -> dict[str, int]:
         """How many labels each target has."""
-        return {name: int(known(truth[self.rows(split)]).sum()) for name, truth in self.truths.items()}
+        return {name: int(known(truth[self.real(self.rows(split))]).sum()) for name, truth in self.truths.items()}
 
     @property
     def wants_train_dev(self) -> bool:
@@ -122,9 +140,9 @@ class Labelled:
         if not digests:
             return
         seen = [key in digests for key in self.contents.keys]
-        self.unseen = ~np.isin(self.units, self.units[seen])
+        self.unseen = ~np.isin(self.units, self.units[seen]) & ~self.synthetic
         self.splits[~self.unseen & (self.splits != TRAIN)] = LEFT_OUT
-        if count := int((~self.unseen).sum()):
+        if count := int((~self.unseen & ~self.synthetic).sum()):
             note(f"The backbone was tuned on {counted(count, 'example')} here, which no held-out score includes.")
 
     def pick(self, rows: np.ndarray, share: float, from_the_top: bool = False) -> np.ndarray:
@@ -143,7 +161,7 @@ class Labelled:
                 self.splits[picked], self.drawn = split, (*self.drawn, split)
 
     def hold_out_if_large(self) -> None:
-        count = len(self.rows(TRAIN))
+        count = len(self.real(self.rows(TRAIN)))
         if count > splits.MOST_CROSS_VALIDATED:
             share = splits.held_out_share(count, self.outputs, 1 / 16)
             # With a few large groups, or very small classes, even the least that can be held out is too much to lose.
@@ -176,7 +194,8 @@ class Labelled:
         waiting: dict[Any, deque[int]] = defaultdict(deque)
         for row, key in enumerate(self.contents.keys):
             waiting[key, self.answers.of(row)].append(row)
-        self.splits[:], missing = LEFT_OUT, []
+        self.splits[~self.synthetic], missing = LEFT_OUT, []
+        self.units[self.synthetic] += max(stored["unit"])
         columns = (stored[column] for column in ("id", "digest", "split", "unit", *label_headings(self.targets)))
         for name, key, split, unit, *labels in zip(*columns, strict=True):
             own = waiting[key, tuple(tuple(label) if isinstance(label, list) else label for label in labels)]
@@ -202,15 +221,6 @@ class Labelled:
         train = self.rows(TRAIN)
         return class_weights(wanted, self.targets, {name: truth[train] for name, truth in self.truths.items()})
 
-    @property
-    def has_views(self) -> bool:
-        """Pictures are warped, and a Dataset that draws at random is drawn from again."""
-        return self.contents.varies or (self.contents.kind == IMAGE and not self.contents.prepared)
-
-    def check_views(self, views: int | str) -> None:
-        if views not in (0, "auto") and self.contents.kind != IMAGE and not self.contents.varies:
-            raise TransferkitError(f"views={views}, but only pictures are warped. Leave views out.")
-
     def fingerprint(self) -> str:
         """The same for the same inputs, labels, splits, groups and metadata, wherever the files lie."""
         rows = (
@@ -220,6 +230,15 @@ class Labelled:
             )
         )
         return xxhash.xxh3_128_hexdigest(json.dumps(list(rows), default=str).encode())
+
+    def _add(self, examples: list[Example]) -> None:
+        self.examples = self.contents.examples = self.examples + examples
+        self.splits = np.append(self.splits, [TRAIN] * len(examples))
+        self.weights = None if self.weights is None else np.append(self.weights, np.ones(len(examples)))
+        for column in self.answers.columns.values():
+            column += [str(example.labels[0]) for example in examples]
+        self.contents.check()
+        self._learn_targets(None)
 
     def _learn_targets(self, data: Any) -> None:
         is_folder = isinstance(data, str | os.PathLike) and os.path.isdir(data)
@@ -232,7 +251,7 @@ class Labelled:
 
     def _handle_copies(self) -> None:
         copies: dict[str, list[int]] = defaultdict(list)
-        for row in np.flatnonzero(self.splits != LEFT_OUT).tolist():
+        for row in self.real(np.flatnonzero(self.splits != LEFT_OUT)).tolist():
             copies[self.contents.kinship(row)].append(row)
         repeated, conflicting, leaked, joining = [], [], [], []
         for rows in (rows for rows in copies.values() if len(rows) > 1):
@@ -290,6 +309,8 @@ def _gather(reading: Reading, sources: Mapping[str, Any]) -> tuple[list[Example]
     for split, source in sources.items():
         if source is None:
             continue
+        if split != TRAIN and str(source).startswith(PREFIX):
+            raise TransferkitError(f"{split}={source} would score the model on synthetic examples. Give real ones.")
         found = read_labelled(source, reading)
         reading = replace(reading, input=input_type(found, reading.input, reading.sample_rate), training=False)
         if split != TRAIN:

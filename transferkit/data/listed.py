@@ -6,11 +6,12 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from transferkit.data.examples import Example
+from transferkit.data.synthesis.drawing import Synthesis
 from transferkit.errors import TransferkitError, note, some
 from transferkit.inputs.audio import Stretch
 from transferkit.inputs.kinds import AUDIO, TEXT, kind_of
@@ -49,6 +50,7 @@ class Reading:
     sample_rate: int | None = None
     training: bool = False
     """Other data may lack the group column, and some of several label columns."""
+    synthesis: Synthesis = field(default_factory=Synthesis)
 
 
 def read_listed(file: Path, reading: Reading, *, labelled: bool) -> list[Example]:

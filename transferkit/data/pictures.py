@@ -13,6 +13,7 @@ from transferkit.data.examples import Example
 from transferkit.data.memory import Draw, as_item
 from transferkit.errors import TransferkitError, UnreadableError
 from transferkit.inputs import image
+from transferkit.inputs.ground import Ground, light_share
 from transferkit.inputs.kinds import IMAGE
 
 
@@ -21,6 +22,7 @@ class Pictures(Contents):
 
     def __init__(self, examples: Sequence[Example], **options: Any) -> None:
         super().__init__(examples, **options)
+        self._light: dict[int, float] = {}
         draws = [example.item for example in examples if isinstance(example.item, Draw)]
         self.prepared = bool(draws) and _is_prepared(draws[0]())
         if self.prepared and len(draws) < len(examples):
@@ -31,7 +33,16 @@ class Pictures(Contents):
     def is_light(self, size: int) -> bool:
         return size <= image.REDUCED_SIDE
 
+    def learn_ground(self, train: np.ndarray) -> None:
+        """After `check`."""
+        self.ground = None if self.prepared or self.varies else Ground.of([self._light[row] for row in train.tolist()])
+        self.reversed = {row for row, light in self._light.items() if self.ground and self.ground.is_reversed(light)}
+        self.report_reversed()
+
     def content(self, row: int, size: int) -> str:
+        return self._content(row, size) + " reversed" * (row in self.reversed)
+
+    def _content(self, row: int, size: int) -> str:
         """Past the reduced size, the key cannot tell."""
         if size <= image.REDUCED_SIDE or self.prepared:
             return self.keys[row]
@@ -46,7 +57,12 @@ class Pictures(Contents):
         def load(row: int) -> np.ndarray:
             pixels = self._kept.get(row) if self.prepared or size <= image.REDUCED_SIDE else None
             pixels = self._decode(row, size) if pixels is None else pixels
-            return pixels if self.prepared else image.resize(pixels, size)
+            if self.prepared:
+                return pixels
+            if self.ground and self.ground.is_reversed(self._light[row] if row in self._light else light_share(pixels)):
+                self.reversed.add(row)
+                pixels = 255 - pixels
+            return image.resize(pixels, size)
 
         # Threads cost more than they save on thumbnails that are already decoded.
         small = size <= 64 and all(row in self._kept and self.extents[row] <= 64 for row in rows)
@@ -76,6 +92,8 @@ class Pictures(Contents):
         return item.reshape(-1, *item.shape[-2:]).astype(np.float32)
 
     def _describe(self, row: int, decoded: np.ndarray) -> tuple[str, float, int]:
+        if not self.prepared:
+            self._light[row] = light_share(decoded)
         digest = xxhash.xxh3_128_hexdigest(str(decoded.shape).encode() + decoded.tobytes())
         return digest, max(decoded.shape), decoded.nbytes
 

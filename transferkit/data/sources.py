@@ -11,9 +11,10 @@ import numpy as np
 from PIL import Image
 
 from transferkit import store, tables
-from transferkit.data import folders, idx, memory
+from transferkit.data import built_in, folders, idx, memory
 from transferkit.data.examples import Example
 from transferkit.data.listed import NO_GROUPS, Reading, read_listed
+from transferkit.data.synthesis.drawing import PREFIX, alphabet_of
 from transferkit.errors import TransferkitError, some
 from transferkit.inputs.audio import MOST_CHANNELS, as_pair
 from transferkit.inputs.kinds import AUDIO, NOUNS, kind_of
@@ -38,15 +39,19 @@ def read_labelled(data: Any, reading: Reading) -> list[Example]:
 
 def _read_labelled(data: Any, reading: Reading) -> list[Example]:
     if isinstance(data, str | os.PathLike):
+        if str(data).startswith(PREFIX):
+            return list(reading.synthesis.examples(alphabet_of(str(data).removeprefix(PREFIX))))
         path = Path(data).expanduser()
         if store.is_run(path):
             raise TransferkitError(f"{path} is a run, not data. To fit it again, give {path / store.RECIPE}.")
         if path.is_dir():
             return idx.read_idx(path) if idx.image_files(path) else folders.read_labelled(path, reading.input)
-        if str(data) == "digits" and not path.exists():
-            return _scikit_learn_digits()
+        if str(data) in built_in.NAMES and not path.exists():
+            return built_in.read(str(data))
         if not path.exists():
-            raise TransferkitError(f'There is no {path}. Give a folder, a table, a recipe or the built-in "digits".')
+            raise TransferkitError(
+                f"There is no {path}. Give a folder, a table, a recipe or a built-in name: {', '.join(built_in.NAMES)}."
+            )
         if path.suffix.lower() not in tables.SUFFIXES:
             raise TransferkitError(
                 f"{path} is not a folder or a CSV, TSV or Parquet table. Unpack it, or save it as one."
@@ -116,10 +121,3 @@ def _is_single(array: Any, kind: str | None) -> bool:
     # NumPy's convention puts colour last, and torch's first. Any other array of three axes is of grey pictures.
     colour_first = not isinstance(array, np.ndarray) and array.shape[:1] == (3,)
     return array.ndim == 2 or (array.ndim == 3 and (colour_first or array.shape[2] <= 4))
-
-
-def _scikit_learn_digits() -> list[Example]:
-    from sklearn.datasets import load_digits
-
-    digits = load_digits()
-    return memory.from_items(np.rint(digits.images * (255 / 16)).astype(np.uint8), Reading(), digits.target)

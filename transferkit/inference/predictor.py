@@ -84,16 +84,19 @@ class Predictor:
                     features[positions] = self.backbone(batch)
             yield Part(examples[span.start : span.stop], features, errors, contents.heading)
 
-    def scores(self, part: Part) -> dict[str, np.ndarray]:
+    def scores(self, part: Part, allowed: np.ndarray | None = None) -> dict[str, np.ndarray]:
         with torch.no_grad():
-            return scores_of(self.targets, self.head(part.features).cpu().numpy())
+            outputs = self.head(part.features).cpu().numpy()
+        return scores_of(self.targets, outputs if allowed is None else np.where(allowed, outputs, -np.inf))
 
-    def predictions(self, part: Part, decisions: Mapping[str, Decision], top_k: int, columns: list[str]) -> Any:
+    def predictions(
+        self, part: Part, decisions: Mapping[str, Decision], top_k: int, columns: list[str], allowed: np.ndarray | None
+    ) -> Any:
         ids, metadata = [str(example.id) for example in part.examples], columns_of(part.examples, columns)
         rows: dict[str, Any] = {"errors": part.errors, "metadata": metadata, "heading": part.heading}
         return together(
             {
                 name: Predictions(ids, self.targets[name].names, scores, top_k, decisions[name], **rows)
-                for name, scores in self.scores(part).items()
+                for name, scores in self.scores(part, allowed).items()
             }
         )

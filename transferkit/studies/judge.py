@@ -45,6 +45,8 @@ class Judge:
     trials: list[dict[str, Any]] = field(default_factory=list)
     weighting: Any = None
     """The class weights being tried, as a setting."""
+    family: str | None = None
+    """The augmentation being tried, where that is chosen automatically."""
 
     def __post_init__(self) -> None:
         self.weighting = self.weighting or self.weightings()[0]

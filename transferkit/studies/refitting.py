@@ -45,7 +45,14 @@ class Refitter:
             return self._tuned(self.judge, Rows(rows.train[positions], rows.dev), Plan.of(recipe))
 
         fit = tuned if recipe.epochs else self._heads(rows, recipe)
-        return schedule.measure(fit, self.judge.key(rows.train), self.judge.labelled.counts(TRAIN))
+        # Synthetic examples cost nothing, so every subset has them all.
+        synthetic = self.judge.labelled.synthetic[rows.train]
+        real, free = np.flatnonzero(~synthetic), np.flatnonzero(synthetic)
+        return schedule.measure(
+            lambda positions: fit(np.concatenate([real[positions], free])),
+            self.judge.key(rows.train[real]),
+            self.judge.labelled.counts(TRAIN),
+        )
 
     def validation_curve(self, setting: str, values: Sequence[Any] | None) -> dict[str, ValidationCurve]:
         recipe = self.judge.recipe
@@ -159,13 +166,18 @@ class Refitter:
         (problems,) = self.judge.problems(self.backbone, [self.backbone.place], rows, recipe.views)
         strength = None if recipe.regularization == "auto" else recipe.regularization
         dev = self.judge.key(rows.dev) if len(rows.dev) else None
-        return SolvedHeads(problems, recipe.head, strength, self.judge.key(rows.train), dev)
+        return SolvedHeads(
+            problems, recipe.head, strength, self.judge.key(rows.train), dev, self.judge.labelled.synthetic[rows.train]
+        )
 
     def _tuned(self, judge: Judge, rows: Rows, plan: Plan) -> Errors:
         from transferkit.studies.tuning import tune
 
         model, _ = tune(judge, self.backbone, rows, plan)
-        train, dev = (self._error(model.backbone, model.head, part) for part in (training_sample(rows.train), rows.dev))
+        train, dev = (
+            self._error(model.backbone, model.head, part)
+            for part in (training_sample(judge.labelled.real(rows.train)), rows.dev)
+        )
         return train, dev
 
     def _error(self, backbone: Backbone, head: Head, rows: np.ndarray) -> Rates:

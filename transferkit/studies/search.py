@@ -216,7 +216,7 @@ class Search:
 
     def _sample(self, count: int, within: Rows | None = None) -> Rows:
         labelled = self.judge.labelled
-        rows = within or Rows(labelled.rows(TRAIN), labelled.choosing_dev())
+        rows = within or Rows(labelled.real(labelled.rows(TRAIN)), labelled.choosing_dev())
         # Of very many classes, some are taken, since a few examples of each are needed to judge anything.
         candidates = np.unique(labelled.strata[rows.judged])
         target, *others = labelled.targets.values()

@@ -17,7 +17,7 @@ from transferkit.models.loading import Origin
 from transferkit.recipe import Recipe
 from transferkit.results import formatter
 from transferkit.split_names import CROSS_VALIDATION, DEV, FROZEN, HELD_OUT, TRAIN
-from transferkit.studies.frozen import Frozen, best_head, probe_regularization
+from transferkit.studies.frozen import Frozen, best_family, best_head, probe_regularization
 from transferkit.studies.judge import Judge, Rows
 from transferkit.studies.plans import Plan, worth_trying
 from transferkit.studies.search import Search
@@ -64,6 +64,7 @@ def select(judge: Judge, origins: Sequence[Origin], logger: Any = None, callback
     backbone, regularization = search.run()
     rows = Rows(labelled.rows(TRAIN), labelled.choosing_dev())
     kinds = ["linear"] if recipe.needs_steps else ["linear", "kernel"] if recipe.head == "auto" else [recipe.head]
+    judge = best_family(judge, backbone, search.heat, regularization)
     frozen = best_head(judge, backbone, rows, regularization, kinds)
     for other in (replace(judge, weighting=each) for each in judge.weightings()[1:]):
         rival = best_head(other, backbone, rows, regularization, kinds)
@@ -76,6 +77,7 @@ def select(judge: Judge, origins: Sequence[Origin], logger: Any = None, callback
         head=solution.head.kind,
         regularization=solution.regularization,
         views=frozen.views,
+        augment=judge.family or recipe.augment,
         class_weights=judge.weighting if len(judge.weightings()) > 1 else recipe.class_weights,
         tune_last=1,
         epochs=0,

@@ -109,13 +109,15 @@ class SolvedHeads:
     regularization: float | None
     train: AnswerKey
     dev: AnswerKey | None
+    synthetic: np.ndarray | None = None
 
     def __call__(self, positions: np.ndarray) -> Errors:
         parts = [problem.part(positions) for problem in self.problems]
         return self.errors(solve(parts, self.kind, self.regularization), positions)
 
     def errors(self, solution: Solution, positions: np.ndarray) -> Errors:
-        sample, held_out, features = training_sample(positions), solution.held_out, self.problems[0].features
+        real = positions if self.synthetic is None else positions[~self.synthetic[positions]]
+        sample, held_out, features = training_sample(real), solution.held_out, self.problems[0].features
         train = self.train.part(sample).errors(logits_at(solution.head, features, sample))
         if self.dev:
             return train, self.dev.errors(held_out.logits)

@@ -31,6 +31,7 @@ def tune(
     else:
         divided = labelled.divided(rows.train, rows.dev[:0])
     data = DataModule(divided, backbone, dev_fraction=0, batch_size=plan.batch_size, views=plan.views, seed=recipe.seed)
+    data.augmentation = judge.extractor.augmentation or data.augmentation
     with track(f"Tuning {plan.tune_last} layers", plan.epochs * len(data.train_dataloader())) as advance:
         counting = LambdaCallback(on_train_batch_end=lambda *_: advance(1))
         epochs = fit_quietly(model, [data], device, logger, [counting, *callbacks], max_epochs=plan.epochs)

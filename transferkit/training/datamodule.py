@@ -10,6 +10,7 @@ import numpy as np
 from torch.utils.data import DataLoader
 
 from transferkit.data import splits
+from transferkit.data.augmentation import Augmentation
 from transferkit.data.contents import Step
 from transferkit.data.labelled import Labelled
 from transferkit.data.memory import label_names
@@ -44,6 +45,11 @@ class DataModule(lightning.LightningDataModule):
         dev_fraction: float | None = None,
         batch_size: int | str = "auto",
         views: int | str = 0,
+        augment: Any = "auto",
+        augment_only: Any = None,
+        mirror: Any = None,
+        noise: str | os.PathLike[str] | None = None,
+        snr: tuple[float, float] = Recipe().snr,
         label_column: str | Sequence[str] | None = None,
         target_kind: str | Mapping[str, str] = "auto",
         sample_rate: int | None = None,
@@ -63,6 +69,11 @@ class DataModule(lightning.LightningDataModule):
             **{name: source for name, source in locations.items() if isinstance(source, str | os.PathLike)},
             batch_size=batch_size,
             views=views,
+            augment=augment,
+            augment_only=augment_only,
+            mirror=mirror,
+            noise=noise,
+            snr=snr,
             label_column=label_column or label_names(data) or None,
             target_kind=target_kind,
             sample_rate=sample_rate,
@@ -78,7 +89,9 @@ class DataModule(lightning.LightningDataModule):
             else:
                 self.labelled = Labelled(self.settings, data, dev, test, step=preprocess, accept=self._accept)
                 self.labelled.mark_seen(self.backbone.tuned_on)
-        self.labelled.check_views(self.settings.views)
+            self.augmentation = Augmentation.of(self.settings, self.labelled)
+        if self.settings.is_augmented and not views:
+            raise TransferkitError('Augmentation makes views, and views=0. Give a number of them, or "fresh".')
         self.backbone.expect(self.labelled.extents)
         if dev_fraction != 0 and self.labelled.wants_train_dev:
             self.labelled.hold_out(TRAIN_DEV, self._usual_share(0.1), most_share=1 / 4)
@@ -137,12 +150,12 @@ class DataModule(lightning.LightningDataModule):
         running = self.trainer is not None and not (self.trainer.state.finished or self.trainer.state.stopped)
         model = self.trainer.lightning_module if self.trainer and running else None
         if not isinstance(model, TransferModel):
-            extractor = Extractor(labelled.contents, Compute.choose("cpu"), self.settings.seed)
+            extractor = Extractor(labelled.contents, Compute.choose("cpu"), self.settings.seed, self.augmentation)
             return Feed(extractor, self.backbone, 0, None, rows, labelled.encoded(rows, self.targets), views)
         loading.check_input(model.backbone.architecture, labelled.contents.kind)
         model.backbone.expect(labelled.extents)
         truths = labelled.encoded(rows, model.adopt(labelled.targets))
-        extractor = Extractor(labelled.contents, model.compute, self.settings.seed)
+        extractor = Extractor(labelled.contents, model.compute, self.settings.seed, self.augmentation)
         known = next(iter(self._feeds.values()), None)
         cut = known.cut if known else model.find_cut(extractor.batch(model.backbone, Views.of(rows[:1])))
         return Feed(extractor, model.backbone, model.frozen, cut, rows, truths, views)

@@ -1,4 +1,4 @@
-"""Running frozen layers over examples and their warped views, once."""
+"""Running frozen layers over examples and their augmented views, once."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 import torch
 import xxhash
 
-from transferkit.data import augmentation
+from transferkit.data.augmentation import Augmentation
 from transferkit.data.contents import Contents
 from transferkit.models.backbone import Backbone, Cut, Place
 from transferkit.models.devices import Compute
@@ -18,20 +18,20 @@ from transferkit.progress import track
 from transferkit.training import cache
 from transferkit.training.cache import Rows
 
-# Raise this when decoding, warping or pooling changes what an example's features are.
+# Raise this when decoding, augmenting or pooling changes what an example's features are.
 VERSION = 1
 
 
 @dataclass(frozen=True)
 class Views:
-    """Pairs of a row and a view of it. View 0 is the example itself, and each other number is one fixed warp."""
+    """Pairs of a row and a view of it. View 0 is the example itself, and each other number is one fixed change."""
 
     rows: np.ndarray
     numbers: np.ndarray
 
     @classmethod
     def of(cls, rows: np.ndarray, extra: int = 0) -> "Views":
-        """All the plain examples, then all the first warps, and so on."""
+        """All the plain examples, then all the first views, and so on."""
         return cls(np.tile(rows, extra + 1), np.arange(extra + 1).repeat(len(rows)))
 
     def __len__(self) -> int:
@@ -46,19 +46,25 @@ class Extractor:
     contents: Contents
     compute: Compute
     seed: int
+    augmentation: Augmentation | None = None
 
     def batch(self, backbone: Backbone, views: Views, loaded: Any = None) -> Any:
         """As the backbone takes it. Pictures are put on the backbone's device."""
         loaded = self.contents.load(views.rows.tolist(), backbone.size) if loaded is None else loaded
+        changed = np.flatnonzero(self._changed(views))
+        seeds = self._identities(views[changed], self.contents.keys, exactly=False)
         if not isinstance(backbone, ImageBackbone):
+            if self.augmentation and len(changed):
+                clips = self.augmentation.apply([loaded[at] for at in changed], views.rows[changed], seeds)
+                new = dict(zip(changed.tolist(), clips, strict=True))
+                loaded = [new.get(at, each) for at, each in enumerate(loaded)]
             return loaded
         batch = torch.from_numpy(loaded).to(backbone.mean.device)
-        # A Dataset that draws at random is its own augmentation, and a user's tensors are used as they come.
         if self.contents.prepared:
             return batch
-        if not self.contents.varies and len(warped := np.flatnonzero(views.numbers)):
+        if self.augmentation and len(changed):
             batch = batch.float()
-            batch[warped] = augmentation.warp(batch[warped], self._identities(views[warped], self.contents.keys))
+            batch[changed] = self.augmentation.apply(batch[changed], views.rows[changed], seeds)
         return backbone.normalize(batch)
 
     def features(self, backbone: Backbone, places: Sequence[Place], views: Views) -> list[Rows]:
@@ -99,7 +105,7 @@ class Extractor:
     def _stored(
         self, backbone: Backbone, names: list[str], views: Views, work: Callable[[Any], list[Any]]
     ) -> list[Rows] | None:
-        context = f"{VERSION} {self.compute.device.type} {self.compute.precision} {augmentation.STRENGTHS}"
+        context = f"{VERSION} {self.compute.device.type} {self.compute.precision}"
         names = [xxhash.xxh3_128_hexdigest(f"{context} {name}".encode()) for name in names]
         contents = {row: self.contents.content(row, backbone.size) for row in np.unique(views.rows).tolist()}
         keys = np.frombuffer(
@@ -112,12 +118,20 @@ class Extractor:
             on_disk=self.contents.repeatable,
         )
 
-    def _identities(self, views: Views, contents: Sequence[str] | Mapping[int, str]) -> list[int]:
-        """A number for each view that depends on its content, not on its name or place."""
-        return [
-            xxhash.xxh3_128_intdigest(f"{contents[row]} {number} {self.seed if number else 0}".encode())
-            for row, number in zip(views.rows.tolist(), views.numbers.tolist(), strict=True)
-        ]
+    def _changed(self, views: Views) -> np.ndarray:
+        # A Dataset that draws at random is its own augmentation, and a user's tensors are used as they come.
+        if self.augmentation is None or self.contents.varies or self.contents.prepared:
+            return np.zeros(len(views), bool)
+        return (views.numbers > 0) & self.augmentation.changes(views.rows)
+
+    def _identities(self, views: Views, contents: Sequence[str] | Mapping[int, str], exactly: bool = True) -> list[int]:
+        """A number for each view that depends on its content, not on its name or place; `exactly`, on its changes."""
+        found = []
+        for row, number, changed in zip(views.rows.tolist(), views.numbers.tolist(), self._changed(views), strict=True):
+            name = f"{contents[row]} {number} {self.seed}" if changed else f"{contents[row]} 0 0"
+            name += self.augmentation.signature(row) if self.augmentation and changed and exactly else ""
+            found.append(xxhash.xxh3_128_intdigest(name.encode()))
+        return found
 
 
 @dataclass(frozen=True)
