@@ -280,8 +280,8 @@ def test_other_inputs_and_settings_are_refused_before_any_work(small, shapes, he
         run.predict("sounds/dog/bark.wav")
     with pytest.raises(tk.TransferkitError, match="window is for sound"):
         run.predict(shapes, window=1)
-    for settings in ({"views": 4}, {"size": 64}):
-        with pytest.raises(tk.TransferkitError, match=r"Leave (views|it) out"):
+    for settings in ({"mirror": "all"}, {"size": 64}):
+        with pytest.raises(tk.TransferkitError, match="Leave it out"):
             tk.fit(*tones(2), backbone=small("whisper"), **settings)
 
 

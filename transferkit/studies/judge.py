@@ -111,9 +111,12 @@ class Judge:
             )
             weights = {name: weights[name][classes]}
         device, unseen = self.extractor.compute.solver_device, self.labelled.unseen[rows.train]
+        # However many synthetic examples there are, together they count no more than the real ones.
+        made = self.labelled.synthetic[rows.train]
+        shares = np.where(made, min((~made).sum() / made.sum(), 1), 1) if made.any() else None
         stored = self.extractor.features(backbone, places, Views.of(rows.train, views))
         found = [
-            problems_for(features, train, weights, device, unseen=unseen, blocks=backbone.blocks_at(place))
+            problems_for(features, train, weights, device, unseen=unseen, shares=shares, blocks=backbone.blocks_at(place))
             for place, features in zip(places, stored, strict=True)
         ]
         if not len(rows.dev):

@@ -190,6 +190,10 @@ class Search:
                 "search", backbone, place, rows, solution.held_out, regularization=solution.regularization
             )
         place = ranked()[0]
+        # A character is its layout, and on a few examples an average over the picture can lead by luck.
+        grid = next((each for each in ranked() if each[1].startswith("grid") and self.contents.ground), place)
+        if not self.judge.beats(solutions[place].held_out, solutions[grid].held_out, rows, CLEAR_MARGIN):
+            place = grid
         return Choice(backbone, place, solutions[place].regularization, solutions[place].held_out)
 
     def _places(self, backbone: Backbone, deepest: float = math.inf) -> list[Place]:

@@ -32,6 +32,8 @@ class Problem:
     objective: Objective = field(default_factory=Objective)
     target: Target | None = None
     """What `labels` are the truth of; by default, classes."""
+    shares: np.ndarray | None = None
+    """How much each example counts in training, where not all count alike."""
     blocks: Sequence[int] = ()
     """The widths of parts of the features, which are scaled to count alike."""
 
@@ -52,6 +54,7 @@ class Problem:
             features=_Picked(self.features, picked),
             labels=self.labels[positions],
             units=self.units[positions],
+            shares=None if self.shares is None else self.shares[positions],
             unseen=np.broadcast_to(self.unseen, len(self.labels))[positions],
             objective=replace(self.objective, weights=weights if weights is None or self.dev else weights[positions]),
         )
@@ -61,8 +64,9 @@ class Problem:
 
     def targets(self, positions: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """What each row should score, and how much it counts. An example's views share its weight."""
-        labels = self.labels[positions.numpy() % len(self.labels)]
-        weights = self.tensor(example_weights(self.class_weights, labels) / self.copies)
+        rows = positions.numpy() % len(self.labels)
+        labels, shares = self.labels[rows], 1 if self.shares is None else self.shares[rows]
+        weights = self.tensor(example_weights(self.class_weights, labels) * shares / self.copies)
         return ideal_scores(self.kind, torch.from_numpy(labels)).to(self.device), weights
 
     def standardized(self, features: Rows, positions: torch.Tensor) -> torch.Tensor:
