@@ -17,7 +17,7 @@ from transferkit.results import formatter, span
 from transferkit.split_names import DEV, TRAIN, TRAIN_DEV
 
 MOST_PER_GAP = 3
-_AIMED = {IMAGE: "augment={scans: 1, crop: 1}", AUDIO: "noise=FOLDER or augment=telephone"}
+_AIMED = {IMAGE: "augment=scans,zoom", AUDIO: "noise=FOLDER or augment=telephone"}
 _USUAL_DIFFERENCES = {
     IMAGE: "scale, framing, polarity or light",
     AUDIO: "microphone, loudness, background noise or speakers",

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _SHAPES = ("rotation", "scale", "shear", "shift", "warp")
 CHANGES = {
-    IMAGE: (*_SHAPES, "stroke", "blur", "contrast", "crop", "colour", "polarity"),
+    IMAGE: (*_SHAPES, "stroke", "blur", "contrast", "zoom", "crop", "colour", "polarity"),
     AUDIO: ("noise", "telephone", "gain", "speed", "masks"),
     TEXT: (),
 }

@@ -43,7 +43,8 @@ def resample(
     cut, across, up, flip = np.stack([each.uniform(-1, 1, 4) for each in generators], axis=1)
     cosine, sine = np.cos(turn * TURN * strength("rotation")), np.sin(turn * TURN * strength("rotation"))
     kept = np.exp(-np.abs(cut) * CROP * strength("crop"))
-    width, height = (kept * np.exp((zoom * ZOOM + sign * stretch * STRETCH) * strength("scale")) for sign in (1, -1))
+    closer = kept * np.exp(-np.abs(cut) * CROP * strength("zoom"))
+    width, height = (closer * np.exp((zoom * ZOOM + sign * stretch * STRETCH) * strength("scale")) for sign in (1, -1))
     # The sampling grid runs from -1 to 1, so a fraction of the side counts twice.
     right, down = (2 * SHIFT * strength("shift") * each + (1 - kept) * to for each, to in ((right, across), (down, up)))
     matrices = np.array(
