@@ -103,7 +103,9 @@ def test_views_of_another_family_are_not_found_in_the_cache():
 def test_noise_is_mixed_at_the_ratio_asked_for():
     clip = audio.decode(tone(900, 3, 8_000, np.random.default_rng(0)), 8_000)
     noise = sound_changes.Noise(hums("noise", range(100, 600, 100)))
-    added = [sound_changes.change(clip, seed, {"noise": 1}, noise, (3, 12)).whole() - clip.whole() for seed in range(40)]
+    added = [
+        sound_changes.change(clip, seed, {"noise": 1}, noise, (3, 12)).whole() - clip.whole() for seed in range(40)
+    ]
     ratios = [20 * np.log10(clip.whole().std() / each.std()) for each in added]
     assert 2.9 < min(ratios) < 5 < 10 < max(ratios) < 12.1
 

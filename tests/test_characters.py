@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from making import TINY, TINY_OPTIONS, arrays, command
+from making import TINY, TINY_OPTIONS, arrays, command, write_arrays
 from matplotlib import font_manager
 from PIL import Image
 
@@ -33,7 +33,9 @@ def drawn(alphabet, count, seed=1, **options):
 
 def write_idx(folder, stem, pictures, labels):
     Path(folder).mkdir(parents=True, exist_ok=True)
-    Path(folder, f"{stem}-images-idx3-ubyte").write_bytes(struct.pack(">4I", 0x803, *pictures.shape) + pictures.tobytes())
+    Path(folder, f"{stem}-images-idx3-ubyte").write_bytes(
+        struct.pack(">4I", 0x803, *pictures.shape) + pictures.tobytes()
+    )
     Path(folder, f"{stem}-labels-idx1-ubyte").write_bytes(struct.pack(">2I", 0x801, len(labels)) + bytes(labels))
 
 
@@ -81,7 +83,9 @@ def test_every_picture_has_a_mark_and_a_seed_repeats_it(character, style, shape,
 
 
 def test_the_command_writes_a_table_that_fit_reads():
-    result = command("synthesize", "--out", "made", "--alphabet", "aA/=", "--count", 3, "--style", "photo", "--size", 20)
+    result = command(
+        "synthesize", "--out", "made", "--alphabet", "aA/=", "--count", 3, "--style", "photo", "--size", 20
+    )
     found = Labelled(tk.Recipe(), result.stdout.strip())
     assert (set(found.targets["label"].names), len(found.examples)) == (set("aA/="), 12)
     assert Image.open(found.examples[0].item).size == (20, 20)
@@ -132,7 +136,10 @@ def test_predict_can_be_held_to_some_classes(reader):
     assert set(held.labels) <= {"0", "7"}
     np.testing.assert_allclose(held.scores[:, :2], free.scores[:, :2] / free.scores[:, :2].sum(1)[:, None], atol=1e-4)
     Image.fromarray(pictures[0]).save("o.png")
-    assert next(csv.DictReader(io.StringIO(command("predict", reader.path, "o.png", "--classes", "0,7").stdout)))["label"] == "0"
+    assert (
+        next(csv.DictReader(io.StringIO(command("predict", reader.path, "o.png", "--classes", "0,7").stdout)))["label"]
+        == "0"
+    )
     with pytest.raises(tk.TransferkitError, match="classes names Q"):
         reader.predict(pictures, classes=["0", "Q"])
 
@@ -155,3 +162,43 @@ def test_a_set_that_cannot_be_downloaded_says_what_to_do(monkeypatch):
     monkeypatch.setattr("torchvision.datasets.MNIST", refuse)
     with pytest.raises(tk.TransferkitError, match="folder that holds its IDX files"):
         tk.fit("mnist")
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["digits-few-labels", "letters", "mnist", "emnist-letters", "digits-from-fonts", "letters-from-fonts", "photo-ocr"],
+)
+def test_each_recipe_runs_through_the_command_line(name, monkeypatch):
+    recipe = tk.Recipe.read(f"{name}.yaml")
+    options = [*TINY_OPTIONS, "--depth", 3, *(["--epochs", 1] if recipe.epochs != "auto" else [])]
+    pictures, labels = drawn("abc", 10)
+    if recipe.data is None:
+        write_arrays("mine", pictures, labels)
+        options += ["--data", "mine"]
+    elif recipe.data.startswith("fonts:"):
+        options += ["--synthetic", 6]
+    else:
+        monkeypatch.setenv("TRANSFERKIT_DATA", "store")
+        folder, stems = (
+            ("MNIST", ["train", "t10k"]) if name == "mnist" else ("EMNIST", [f"{name}-train", f"{name}-test"])
+        )
+        for seed, stem in enumerate(stems):
+            write_idx(f"store/{folder}/raw", stem, drawn("abc", 10, seed)[0], [1] * 10 + [2] * 10 + [3] * 10)
+    result = command("fit", f"recipes/{name}.yaml", *options, "--json")
+    found = json.loads(result.stdout or "{}")
+    assert found, result.stderr
+    assert found["metrics"]["train"]["accuracy"] > 1.5 / len(found["classes"])
+
+
+def test_fonts_then_digits_then_letters_is_a_chain():
+    write_arrays("digits", *drawn("0123", 8))
+    write_arrays("letters", *drawn("abc", 8))
+    first = tk.fit("digits-from-fonts.yaml", synthetic=6, depth=3, epochs=1, out="runs/fonts", **TINY)
+    tk.fit("mnist.yaml", data="digits", backbone="runs/fonts", depth="all", epochs=1, out="runs/digits")
+    result = command(
+        "fit", "recipes/digits-to-letters.yaml", "--data", "letters", "--epochs", 1, "--out", "runs/letters"
+    )
+    assert result.returncode == 0, result.stderr
+    last = tk.load("runs/letters")
+    assert last.classes == ("a", "b", "c")
+    assert len(last.backbone.tuned_on - first.backbone.tuned_on) == 32 + 24

@@ -116,7 +116,9 @@ class Judge:
         shares = np.where(made, min((~made).sum() / made.sum(), 1), 1) if made.any() else None
         stored = self.extractor.features(backbone, places, Views.of(rows.train, views))
         found = [
-            problems_for(features, train, weights, device, unseen=unseen, shares=shares, blocks=backbone.blocks_at(place))
+            problems_for(
+                features, train, weights, device, unseen=unseen, shares=shares, blocks=backbone.blocks_at(place)
+            )
             for place, features in zip(places, stored, strict=True)
         ]
         if not len(rows.dev):

@@ -41,7 +41,12 @@ class Font:
         for character in sorted(self.characters):
             mask, (_, top) = face.getmask2(character, "L", anchor="ls")
             ink = np.frombuffer(bytes(mask), np.uint8).reshape(mask.size[::-1])
-            if ink.size and not (all_capitals and character in ascii_lowercase) and ink.max() > 127 and max(ink.shape) < 3 * EM:
+            if (
+                ink.size
+                and not (all_capitals and character in ascii_lowercase)
+                and ink.max() > 127
+                and max(ink.shape) < 3 * EM
+            ):
                 found[character] = Glyph(ink, top)
         return found
 
