@@ -10,12 +10,13 @@ from peers import BEST
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("tasks", type=Path)
+parser.add_argument("names", nargs="*", default=list(BEST))
 parser.add_argument("--peer-python", default=sys.executable, help="an interpreter that has fastai")
 arguments = parser.parse_args()
 
 header("Task", "Accuracy", "Peer", "Its accuracy", "Command line", "Python", "Peer's time", "Ratio")
-for name, (peer, _) in BEST.items():
-    task = arguments.tasks / name
+for name in arguments.names:
+    task, (peer, _) = arguments.tasks / name, BEST[name]
     with tempfile.TemporaryDirectory() as scratch:
         run = Path(scratch, "run")
         ours = timed(*TRANSFERKIT, "fit", task / "train", "--out", run, "--quiet")

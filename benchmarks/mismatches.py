@@ -15,6 +15,8 @@ import transferkit as tk
 
 STEADY_NOISES = ("chainsaw", "crackling_fire", "helicopter", "rain", "sea_waves")
 DECIBELS = 5
+# What noise has hidden from frozen layers, no head can find.
+TUNED = {"backbone": "whisper-base", "depth": "all", "tune_last": "all", "epochs": 5, "views": "fresh"}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("tasks", type=Path)
@@ -61,7 +63,7 @@ with tempfile.TemporaryDirectory() as scratch:
     noisy = under_noise(spoken / "test.csv")
     quiet, hardened = (
         tk.fit(spoken / "train.csv", out=Path(scratch, name), progress=False, **settings)
-        for name, settings in (("quiet", {}), ("hardened", {"noise": folder, "snr": (0, 10), "views": 6}))
+        for name, settings in (("quiet", {}), ("hardened", {"noise": folder, "snr": (0, 10), **TUNED}))
     )
     errors = quiet.evaluate(spoken / "test.csv").error, quiet.evaluate(*noisy).error, hardened.evaluate(*noisy).error
     report(f"spoken digits, {DECIBELS} dB above noise", *errors)

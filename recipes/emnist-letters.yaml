@@ -1,5 +1,5 @@
 # The 124,800 letters of EMNIST, which torchvision downloads (560 MB). Each class holds both cases.
-# With the IDX files in a folder, or for a large set of your own: transferkit fit recipes/emnist-letters.yaml --data FOLDER
+# With the IDX files in a folder, or for a large set of your own, add --data FOLDER.
 data: emnist-letters
 backbone: convnext_tiny.fb_in22k
 size: 32

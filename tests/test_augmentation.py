@@ -158,6 +158,7 @@ def test_previews_are_a_sheet_or_clips(shapes):
         (arrays, {"augment": "rotate"}, "there are: characters, scans, photos, rotation"),
         (arrays, {"mirror": "disc"}, "names disc, but the classes are bar"),
         (arrays, {"augment_only": {"scanner": "phone"}}, "names the column 'scanner'"),
+        (arrays, {"augment": "blur", "views": 0}, "views=0"),
         (arrays, {"noise": "."}, "noise does not apply to pictures"),
         (tones, {"augment": "noise"}, "Give a folder of recordings"),
         (tones, {"noise": "missing"}, "is not a folder"),

@@ -229,6 +229,8 @@ class Recipe(pydantic.BaseModel):
             raise TransferkitError(
                 'metric="weighted_error" needs weights. Set weight_column, or class_weights such as {defect: 10}.'
             )
+        if self.is_augmented and self.views == 0:
+            raise TransferkitError('Augmentation makes views, and views=0. Give a number of them, or "fresh".')
         if self.snr[0] > self.snr[1]:
             raise TransferkitError("snr runs from high to low. Give the lower number of decibels first.")
         if self.needs_steps and self.head == "kernel":

@@ -139,6 +139,8 @@ def _with_companions(setting: str, value: Any, setup: Setup) -> dict[str, Any]:
         released = {"epochs": "auto"} | ({"head": "auto"} if setup.settings["head"] == "kernel" else {})
     elif setting == "tune_last" and value == 1 and setup.settings["views"] == "fresh":
         released = {"views": "auto"}
+    elif setting == "views" and value == 0:
+        released = {"augment": "auto", "augment_only": None, "mirror": None, "noise": None}
     given = {name: free for name, free in released.items() if name not in setup.automatic}
     return {setting: value} | {name: free for name, free in given.items() if setup.settings.get(name, free) != free}
 

@@ -10,9 +10,8 @@ from transferkit.analysis.objective import error_weights
 from transferkit.analysis.other_metrics import measure
 from transferkit.data import splits, windows
 from transferkit.data.answers import Answers
-from transferkit.data.contents import Contents
+from transferkit.data.contents import Contents, report_unreadable
 from transferkit.data.examples import Example, columns_of, metadata_names, weights_of
-from transferkit.data.labelled import report_unreadable
 from transferkit.data.listed import Reading
 from transferkit.data.recognition import contents_of, input_type
 from transferkit.data.sources import read_labelled, read_unlabelled

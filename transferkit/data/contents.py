@@ -1,7 +1,7 @@
 """The contents of a list of examples, decoded in threads and kept while they fit in memory."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from itertools import chain
@@ -232,3 +232,17 @@ def _from_step(result: Any) -> str:
 
 def _as_text(value: Any) -> Any:
     return text.Text(value) if isinstance(value, str) else value
+
+
+def report_unreadable(contents: Contents, failures: Mapping[int, str], skip: bool) -> None:
+    causes = [f"{contents.examples[row]}: {cause}" for row, cause in failures.items()]
+    if len(failures) == len(contents.examples):
+        raise TransferkitError(f"None of the {len(failures):,} {contents.noun}s can be read. {some(causes, 3)}.")
+    listing = "".join(f"\n  {cause}" for cause in causes)
+    count = counted(len(causes), "text" if contents.kind == TEXT else "file")
+    if not skip:
+        raise TransferkitError(
+            f"{count} cannot be read:{listing}\n"
+            "Replace or remove them, or leave them out with --skip-unreadable (skip_unreadable=True in Python)."
+        )
+    note(f"Left out {count} that cannot be read:{listing}")

@@ -5,7 +5,6 @@ import json
 import os
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,19 +14,17 @@ import xxhash
 from transferkit.data import splits
 from transferkit.data.answers import Answers
 from transferkit.data.class_weights import class_weights
-from transferkit.data.contents import Contents, Sounds, Step
+from transferkit.data.contents import Contents, Sounds, Step, report_unreadable
 from transferkit.data.examples import Example, metadata_names, weights_of
 from transferkit.data.folders import table_hint
 from transferkit.data.listed import Reading
 from transferkit.data.memory import label_names
 from transferkit.data.pictures import Pictures
-from transferkit.data.recognition import contents_of, input_type
-from transferkit.data.sources import read_labelled
+from transferkit.data.recognition import contents_of
+from transferkit.data.sources import gather
 from transferkit.data.synthesis import mixing
 from transferkit.data.synthesis.drawing import PREFIX, Synthesis
 from transferkit.errors import TransferkitError, counted, excerpt, note, some
-from transferkit.inputs.audio import Stretch
-from transferkit.inputs.kinds import TEXT
 from transferkit.recipe import Recipe
 from transferkit.split_names import DEV, SPLITS, SYNTHETIC, TEST, TRAIN, TRAIN_DEV
 from transferkit.targets import Classes, Number, Targets, known, label_headings
@@ -53,7 +50,7 @@ class Labelled:
         named = recipe.label_columns or label_names(data)
         wanted = None if recipe.input == "auto" else recipe.input
         reading = Reading(wanted, named, recipe.group_column, recipe.sample_rate, True, Synthesis.of(recipe))
-        examples, kind = _gather(reading, {TRAIN: data, DEV: dev, TEST: test})
+        examples, kind = gather(reading, {TRAIN: data, DEV: dev, TEST: test})
         training = [example.split in (None, TRAIN) for example in examples]
         answers = Answers.read(examples, recipe.kinds_of(named or ["label"]), training)
         self.examples, self.answers = answers.only_labelled(examples)
@@ -287,41 +284,3 @@ class Labelled:
             self.answers.part(rows).report_unknown(self.targets, f"The {split} split")
             if shared := sorted(trained & {self.examples[row].group for row in rows}, key=str):
                 note(f"The {split} split shares groups with training, so its score may flatter: {some(shared)}.")
-
-
-def report_unreadable(contents: Contents, failures: Mapping[int, str], skip: bool) -> None:
-    causes = [f"{contents.examples[row]}: {cause}" for row, cause in failures.items()]
-    if len(failures) == len(contents.examples):
-        raise TransferkitError(f"None of the {len(failures):,} {contents.noun}s can be read. {some(causes, 3)}.")
-    listing = "".join(f"\n  {cause}" for cause in causes)
-    count = counted(len(causes), "text" if contents.kind == TEXT else "file")
-    if not skip:
-        raise TransferkitError(
-            f"{count} cannot be read:{listing}\n"
-            "Replace or remove them, or leave them out with --skip-unreadable (skip_unreadable=True in Python)."
-        )
-    note(f"Left out {count} that cannot be read:{listing}")
-
-
-def _gather(reading: Reading, sources: Mapping[str, Any]) -> tuple[list[Example], str]:
-    """The examples, and the type of input that they hold."""
-    examples: list[Example] = []
-    for split, source in sources.items():
-        if source is None:
-            continue
-        if split != TRAIN and str(source).startswith(PREFIX):
-            raise TransferkitError(f"{split}={source} would score the model on synthetic examples. Give real ones.")
-        found = read_labelled(source, reading)
-        reading = replace(reading, input=input_type(found, reading.input, reading.sample_rate), training=False)
-        if split != TRAIN:
-            if any(example.split == split for example in examples):
-                raise TransferkitError(f"{split} is given, but the data has a {split} split of its own. Keep one.")
-            if any(example.split for example in found):
-                found = [example for example in found if example.split == split]
-            if not found:
-                raise TransferkitError(f"{split}={source} is divided into splits, and none is {split}. Name one.")
-            for example in found:
-                example.split = split
-                example.id = example.id if isinstance(example.item, str | Stretch) else f"{split}:{example.id}"
-        examples += found
-    return examples, str(reading.input)

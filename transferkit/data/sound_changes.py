@@ -8,8 +8,7 @@ import xxhash
 from scipy import fft, signal
 
 from transferkit.data import folders
-from transferkit.data.contents import Sounds
-from transferkit.data.labelled import report_unreadable
+from transferkit.data.contents import Sounds, report_unreadable
 from transferkit.errors import TransferkitError, counted, note
 from transferkit.inputs.audio import Clip, decode
 from transferkit.inputs.kinds import AUDIO

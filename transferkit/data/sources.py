@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,37 @@ from transferkit import store, tables
 from transferkit.data import built_in, folders, idx, memory
 from transferkit.data.examples import Example
 from transferkit.data.listed import NO_GROUPS, Reading, read_listed
+from transferkit.data.recognition import input_type
 from transferkit.data.synthesis.drawing import PREFIX, alphabet_of
 from transferkit.errors import TransferkitError, some
-from transferkit.inputs.audio import MOST_CHANNELS, as_pair
+from transferkit.inputs.audio import MOST_CHANNELS, Stretch, as_pair
 from transferkit.inputs.kinds import AUDIO, NOUNS, kind_of
 from transferkit.inputs.text import Text
+from transferkit.split_names import TRAIN
+
+
+def gather(reading: Reading, sources: Mapping[str, Any]) -> tuple[list[Example], str]:
+    """The examples, and the type of input that they hold."""
+    examples: list[Example] = []
+    for split, source in sources.items():
+        if source is None:
+            continue
+        if split != TRAIN and str(source).startswith(PREFIX):
+            raise TransferkitError(f"{split}={source} would score the model on synthetic examples. Give real ones.")
+        found = read_labelled(source, reading)
+        reading = replace(reading, input=input_type(found, reading.input, reading.sample_rate), training=False)
+        if split != TRAIN:
+            if any(example.split == split for example in examples):
+                raise TransferkitError(f"{split} is given, but the data has a {split} split of its own. Keep one.")
+            if any(example.split for example in found):
+                found = [example for example in found if example.split == split]
+            if not found:
+                raise TransferkitError(f"{split}={source} is divided into splits, and none is {split}. Name one.")
+            for example in found:
+                example.split = split
+                example.id = example.id if isinstance(example.item, str | Stretch) else f"{split}:{example.id}"
+        examples += found
+    return examples, str(reading.input)
 
 
 def read_labelled(data: Any, reading: Reading) -> list[Example]:

@@ -17,16 +17,19 @@ from transferkit.models.loading import Origin
 from transferkit.recipe import Recipe
 from transferkit.results import formatter
 from transferkit.split_names import CROSS_VALIDATION, DEV, FROZEN, HELD_OUT, TRAIN
-from transferkit.studies.frozen import Frozen, best_family, best_head, probe_regularization
+from transferkit.studies.frozen import Frozen, best_head, probe_regularization
 from transferkit.studies.judge import Judge, Rows
 from transferkit.studies.plans import Plan, worth_trying
 from transferkit.studies.search import Search
+from transferkit.studies.views import augment_setting, best_family
 from transferkit.training.held_out import HeldOut
 from transferkit.training.solver import Solver
 
 HELD_OUT_SHARE = 0.2
 # In standard errors: tuning is judged on one small part, and costs a second fit if it is kept.
 TUNING_MARGIN = 0.5
+# On characters that a frozen head finds hard, tuning gains about three points, which a small part often fails to show.
+CHARACTER_MARGIN = -1.0
 
 
 @dataclass
@@ -77,7 +80,7 @@ def select(judge: Judge, origins: Sequence[Origin], logger: Any = None, callback
         head=solution.head.kind,
         regularization=solution.regularization,
         views=frozen.views,
-        augment=judge.family or recipe.augment,
+        augment=augment_setting(judge, frozen.views),
         class_weights=judge.weighting if len(judge.weightings()) > 1 else recipe.class_weights,
         tune_last=1,
         epochs=0,
@@ -153,7 +156,8 @@ def _try_steps(
         )
         trials.append((held_out, replace(plan, epochs=epochs), model))
     held_out, plan, model = min(trials, key=lambda trial: trial[0].loss)
-    if not recipe.needs_steps and not (len(rows.dev) and judge.beats(held_out, baseline, rows, TUNING_MARGIN)):
+    margin = CHARACTER_MARGIN if judge.labelled.contents.ground and plan.tune_last > 1 else TUNING_MARGIN
+    if not recipe.needs_steps and not (len(rows.dev) and judge.beats(held_out, baseline, rows, margin)):
         return None
     if len(rows.dev) and held_out.error > baseline.error and judge.beats(baseline, held_out, rows, 2):
         targets = judge.labelled.targets
@@ -176,7 +180,7 @@ def _try_steps(
         model, _ = tune(judge, backbone, everything, plan)
         held_out = judge.held_out(model.backbone, model.head, everything.dev) if len(everything.dev) else held_out
     model.head.sharpen(held_out.factors, held_out.shifts)
-    chosen = outcome.recipe.replace(head="linear", **asdict(plan))
+    chosen = outcome.recipe.replace(head="linear", augment=augment_setting(judge, plan.views), **asdict(plan))
     if plan.tune_last > 1 and recipe.regularization == "auto":
         chosen = chosen.replace(regularization=START_REGULARIZATION)
     if len(everything.dev):

@@ -82,6 +82,7 @@ class DataModule(lightning.LightningDataModule):
             deterministic=deterministic,
             seed=seed,
         )
+        self.settings.check_together()
         self.backbone = backbone if isinstance(backbone, Backbone) else loading.backbone(backbone)
         with collect_notes() as self.notes:
             if isinstance(data, Labelled):
@@ -90,8 +91,6 @@ class DataModule(lightning.LightningDataModule):
                 self.labelled = Labelled(self.settings, data, dev, test, step=preprocess, accept=self._accept)
                 self.labelled.mark_seen(self.backbone.tuned_on)
             self.augmentation = Augmentation.of(self.settings, self.labelled)
-        if self.settings.is_augmented and not views:
-            raise TransferkitError('Augmentation makes views, and views=0. Give a number of them, or "fresh".')
         self.backbone.expect(self.labelled.extents)
         if dev_fraction != 0 and self.labelled.wants_train_dev:
             self.labelled.hold_out(TRAIN_DEV, self._usual_share(0.1), most_share=1 / 4)
