@@ -27,6 +27,7 @@ WIDEST = 6_144
 SIZE_STEP = 32
 EXAMPLES_PER_CLASS = 6
 FEWEST_IN_HEAT = 120
+HARD_MISTAKES = 50
 # In standard errors. The best of many noisy scores flatters, so a challenger has to lead by something.
 MARGIN, CLEAR_MARGIN = 1.0, 3.0
 
@@ -142,7 +143,11 @@ class Search:
             # A larger input moves the best depth later, but not far.
             deepest = best.place[0] + math.ceil(best.backbone.depth / 4)
             size, backbone = larger, self._load(origin, larger)
-            winner = backbone and self._challenge(best, backbone, self._places(backbone, deepest), MARGIN)
+            # Hard characters gain more from tuning than from enlarging, which would leave tuning unaffordable.
+            mistakes = best.held_out.error * len(self.sample.judged)
+            is_hard = self.contents.ground and self.side <= best.backbone.size and mistakes >= HARD_MISTAKES
+            margin = 2 * CLEAR_MARGIN if is_hard else MARGIN
+            winner = backbone and self._challenge(best, backbone, self._places(backbone, deepest), margin)
             best = winner or best
             # Fine detail may show only at full size, with no hint of it on the way there.
             if not winner and not (best.held_out.error > 0.2 and self.side > size):

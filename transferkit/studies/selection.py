@@ -28,8 +28,6 @@ from transferkit.training.solver import Solver
 HELD_OUT_SHARE = 0.2
 # In standard errors: tuning is judged on one small part, and costs a second fit if it is kept.
 TUNING_MARGIN = 0.5
-# On characters that a frozen head finds hard, tuning gains about three points, which a small part often fails to show.
-CHARACTER_MARGIN = -1.0
 
 
 @dataclass
@@ -156,8 +154,7 @@ def _try_steps(
         )
         trials.append((held_out, replace(plan, epochs=epochs), model))
     held_out, plan, model = min(trials, key=lambda trial: trial[0].loss)
-    margin = CHARACTER_MARGIN if judge.labelled.contents.ground and plan.tune_last > 1 else TUNING_MARGIN
-    if not recipe.needs_steps and not (len(rows.dev) and judge.beats(held_out, baseline, rows, margin)):
+    if not recipe.needs_steps and not (len(rows.dev) and judge.beats(held_out, baseline, rows, TUNING_MARGIN)):
         return None
     if len(rows.dev) and held_out.error > baseline.error and judge.beats(baseline, held_out, rows, 2):
         targets = judge.labelled.targets
