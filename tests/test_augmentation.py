@@ -128,7 +128,7 @@ def test_training_under_noise_helps_under_other_noise_and_few_recordings_are_nam
     clips, labels = tones(15, seed=1)
     generator = np.random.default_rng(0)
     test = [(samples + generator.normal(0, 0.5, len(samples)), rate) for samples, rate in clips], labels
-    fixed = {**SPECTROGRAM, "tune_last": 1, "depth": 3, "pooling": "mean"}
+    fixed = {**SPECTROGRAM, "tune_last": 1, "depth": 3, "pooling": "mean+spectrum"}
     with pytest.warns(tk.DataWarning, match="only 2 recordings, which a model can memorise"):
         hardened = tk.fit(*tones(8), noise=hums("noise", [50, 60]), snr="-12,10", views=12, **fixed)
     assert hardened.evaluate(*test).error < tk.fit(*tones(8), **fixed).evaluate(*test).error / 2
