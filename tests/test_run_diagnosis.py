@@ -12,6 +12,7 @@ from PIL import Image
 from sklearn.datasets import load_digits
 
 import transferkit as tk
+from transferkit.results import percent
 
 FROZEN = {**TINY, "depth": 2, "pooling": "grid4", "tune_last": 1, "views": 0, "head": "linear"}
 TUNED = {**FROZEN, "tune_last": 2, "epochs": 2}
@@ -100,7 +101,7 @@ def test_a_curve_ends_at_the_run_and_feeds_the_advice(digits, has_dev):
     assert curve.points[-1].dev_error == pytest.approx(run.diagnose().errors["dev"], abs=0.004)
     (advice,) = [each for each in tk.load(run.path).diagnose().advice if each.action == "more_data"]
     assert advice.measured
-    assert f"{curve.forecast[0].value:.1%}" in advice.text
+    assert percent(curve.forecast[0].value) in advice.text
 
 
 @pytest.mark.parametrize("settings", [FROZEN, {**TUNED, "tune_last": "all", "epochs": 6}])
