@@ -17,7 +17,7 @@ from transferkit.api.startup import fewer_collections
 from transferkit.data.augmentation import Augmentation
 from transferkit.data.contents import Step
 from transferkit.data.labelled import Labelled
-from transferkit.data.memory import label_names
+from transferkit.data.memory import label_setting
 from transferkit.errors import TransferkitError, collect_notes, counted, note, some
 from transferkit.inputs.audio import Stretch
 from transferkit.progress import say, showing
@@ -68,7 +68,10 @@ def read_recipe(source: Any, settings: dict[str, Any]) -> tuple[Recipe, dict[str
     named = {name: type(value).__name__ if name == "backbone" else None for name, value in objects.items()}
     if isinstance(earlier := objects.get("backbone"), Run):
         named["backbone"] = str(earlier.path)
-    return source.replace(**{**settings, **named}), objects
+    recipe = source.replace(**{**settings, **named})
+    if recipe.data is None and "data" not in objects:
+        raise TransferkitError("There is no data. Give a folder or a table, or set data in the recipe.")
+    return recipe.replace(label_column=label_setting(recipe.label_column, objects.get("data"))), objects
 
 
 def train(
@@ -80,10 +83,7 @@ def train(
     step: Step | None = None,
 ) -> Run:
     recipe, objects = read_recipe(source, settings)
-    recipe = recipe.replace(label_column=recipe.label_column or label_names(objects.get("data")) or None)
     given = {**recipe.to_dict(), **objects}
-    if given["data"] is None:
-        raise TransferkitError("There is no data. Give a folder or a table, or set data in the recipe.")
     recipe.check_together()
     out = Path(recipe.out).expanduser() if recipe.out else None
     earlier = store.read_record(out)["identity"] if out and store.is_run(out) and not overwrite else {}

@@ -11,7 +11,6 @@ from PIL import Image, ImageDraw
 from transferkit.api.fitting import read_recipe
 from transferkit.data.augmentation import Augmentation
 from transferkit.data.labelled import Labelled
-from transferkit.data.memory import label_names
 from transferkit.errors import TransferkitError
 from transferkit.files import replacing
 from transferkit.inputs.kinds import IMAGE, TEXT
@@ -27,12 +26,7 @@ def preview(data: Any, labels: Any = None, /, *, out: str | os.PathLike[str], **
     The other arguments are those of `tk.fit`. With augment at "auto", this shows the family that a fit tries first.
     """
     recipe, objects = read_recipe(data if labels is None else (data, labels), settings)
-    recipe, path = (
-        recipe.replace(label_column=recipe.label_column or label_names(objects.get("data")) or None),
-        Path(out),
-    )
-    if (source := objects.get("data", recipe.data)) is None:
-        raise TransferkitError("There is no data. Give a folder or a table, or set data in the recipe.")
+    source, path = objects.get("data", recipe.data), Path(out)
     labelled = Labelled(recipe, source, accept=lambda found: _check(found, path.expanduser()))
     augmentation, train = Augmentation.of(recipe, labelled), labelled.rows(TRAIN)
     rows = labelled.sample(train[augmentation.aimed[train]], EXAMPLES, 1)

@@ -35,7 +35,7 @@ def _quiet(context: click.Context, option: click.Parameter, value: bool) -> None
     context.with_resource(showing(not value))
 
 
-quiet = click.option("--quiet", is_flag=True, expose_value=False, callback=_quiet, help="Show no progress.")
+quiet = click.option("--quiet", "-q", is_flag=True, expose_value=False, callback=_quiet, help="Show no progress.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 

@@ -18,7 +18,6 @@ from transferkit.data.contents import Contents, Sounds, Step, report_unreadable
 from transferkit.data.examples import Example, metadata_names, weights_of
 from transferkit.data.folders import table_hint
 from transferkit.data.listed import Reading
-from transferkit.data.memory import label_names
 from transferkit.data.pictures import Pictures
 from transferkit.data.recognition import contents_of
 from transferkit.data.sources import gather
@@ -47,7 +46,7 @@ class Labelled:
         accept: Callable[["Labelled"], object] | None = None,
     ) -> None:
         """`accept` sees the type of input and the targets before anything is decoded, and may refuse them."""
-        named = recipe.label_columns or label_names(data)
+        named = recipe.label_columns
         wanted = None if recipe.input == "auto" else recipe.input
         reading = Reading(wanted, named, recipe.group_column, recipe.sample_rate, True, Synthesis.of(recipe))
         examples, kind = gather(reading, {TRAIN: data, DEV: dev, TEST: test})

@@ -88,12 +88,11 @@ def from_items(items: Any, reading: Reading, labels: Any = None) -> list[Example
         items = to_bytes(items)
         if 0 < (brightest := items.max(initial=0)) < 32:
             note(f"The pictures are nearly black: the brightest pixel is {brightest} of 255. Scale them to 0 to 1.")
-    if isinstance(items, Mapping) or (
-        getattr(items, "shape", ())[1:] > (1,) and np.asarray(items[:1]).dtype.kind in "OU"
-    ):
+    row_shape = getattr(items, "shape", ())[1:]
+    is_table = bool(row_shape) and np.asarray(items[:1]).dtype.kind in "OU"
+    if isinstance(items, Mapping) or (is_table and row_shape != (1,)):
         raise TransferkitError(f"A {type(items).__name__} is not a list of inputs. Give one column of paths or texts.")
-    is_column = getattr(items, "shape", ())[1:] == (1,) and np.asarray(items[:1]).dtype.kind in "OU"
-    items = np.asarray(items)[:, 0].tolist() if is_column else list(items)
+    items = np.asarray(items)[:, 0].tolist() if is_table else list(items)
     if _are_texts(items, reading.input):
         items = [each if isinstance(each, PathLike) else Text(printable(_as_text(each))) for each in items]
     items = [as_item(item) for item in items]
@@ -106,10 +105,11 @@ def from_items(items: Any, reading: Reading, labels: Any = None) -> list[Example
     ]
 
 
-def label_names(data: Any) -> list[str]:
-    """Those of the targets, where labels are given as a mapping or a DataFrame."""
+def label_setting(given: Any, data: Any) -> Any:
+    """Unless label_column is given, labels that come as a mapping or a DataFrame name the targets."""
     labels = data[1] if isinstance(data, tuple) and len(data) == 2 else None
-    return list(_label_columns(labels)) if isinstance(labels, Mapping) or hasattr(labels, "columns") else []
+    is_named = isinstance(labels, Mapping) or hasattr(labels, "columns")
+    return given or (list(_label_columns(labels)) if is_named else None)
 
 
 def from_dataset(data: Any, reading: Reading, labelled: bool) -> list[Example]:

@@ -13,7 +13,7 @@ from transferkit.data import splits
 from transferkit.data.augmentation import Augmentation
 from transferkit.data.contents import Step
 from transferkit.data.labelled import Labelled
-from transferkit.data.memory import label_names
+from transferkit.data.memory import label_setting
 from transferkit.errors import TransferkitError, collect_notes
 from transferkit.models import loading
 from transferkit.models.backbone import Backbone
@@ -74,7 +74,7 @@ class DataModule(lightning.LightningDataModule):
             mirror=mirror,
             noise=noise,
             snr=snr,
-            label_column=label_column or label_names(data) or None,
+            label_column=label_setting(label_column, data),
             target_kind=target_kind,
             sample_rate=sample_rate,
             group_column=group_column,
