@@ -3,7 +3,7 @@
 import difflib
 import json
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -19,10 +19,11 @@ MOST_BYTES = 1_000_000
 MOST_NESTING = 8
 SUFFIXES = (".yaml", ".yml")
 LOCATIONS = ("data", "dev", "test", "backbone", "weights", "noise", "fonts")
+LOCATION_LISTS = ("extra", "corrections")
 THRESHOLD_RULES = ("threshold", "min_recall", "min_precision")
 DECISION_SETTINGS = ("positive_class", *THRESHOLD_RULES, "target_error", "coverage")
-_MAPPING_SETTINGS = ("class_weights", "target_kind", "baseline_error", "augment", "augment_only")
-_LIST_SETTINGS = ("augment_only", "mirror", "snr")
+_MAPPING_SETTINGS = ("class_weights", "target_kind", "baseline_error", "augment", "augment_only", "max_gap")
+_LIST_SETTINGS = ("augment_only", "mirror", "snr", "audit_by")
 _KEYWORD_SETTINGS = (
     "input",
     "target_kind",
@@ -68,6 +69,10 @@ class Recipe(pydantic.BaseModel):
     data: str | None = _setting(None, "The labelled examples.", "a folder, a table, a built-in name or fonts:A-Z")
     dev: str | None = _setting(None, "Examples that choose the settings.", "a folder or a table")
     test: str | None = _setting(None, "Examples that only score the result.", "a folder or a table")
+    extra: list[str] | None = _setting(
+        None, "More examples that only train, such as those that `suggest` picked.", "tables or folders"
+    )
+    corrections: list[str] | None = _setting(None, "Labels to change and examples to leave out.", "tables")
     input: Literal["auto", "image", "audio", "text"] = _setting(
         "auto", "What the examples are.", '"image", "audio", "text" or "auto"'
     )
@@ -164,6 +169,14 @@ class Recipe(pydantic.BaseModel):
     coverage: Annotated[float, Field(gt=0, lt=1)] = _setting(
         0.9, "How often the range around a predicted number holds the truth.", "a fraction between 0 and 1"
     )
+    audit_by: list[str] | None = _setting(
+        None, "The columns whose groups `evaluate` compares.", "names such as sex,site"
+    )
+    max_gap: Fraction | dict[Literal["error", "precision", "recall"], Error] | None = _setting(
+        None,
+        "`evaluate` fails if two of those groups differ by more.",
+        "a fraction, for the error; or a mapping such as {error: 0.05, recall: 0.1}",
+    )
     seed: Annotated[int, Field(ge=0, lt=2**32)] = _setting(0, "Repeats every random draw.", "0 to 4294967295")
     device: str = _setting("auto", "Where to compute.", '"auto", "cpu", "cuda", "cuda:1" or "mps"')
     precision: Precision = _setting("auto", "The arithmetic of training.", '"auto", "float32" or "bfloat16"')
@@ -186,11 +199,18 @@ class Recipe(pydantic.BaseModel):
         settings = {
             name.lower().replace("-", "_"): value for name, value in settings.items() if value not in ("", "~", "null")
         }
-        for name in LOCATIONS:
-            value = settings.get(name)
-            if isinstance(value, str) and value != "auto" and os.path.exists(path.parent / value):
-                settings[name] = path.parent / value
-        return cls(**settings)
+        return cls(**settings).relocated(lambda place: path.parent / place)
+
+    def relocated(self, move: Callable[[Path], Path]) -> "Recipe":
+        """With each location moved, where there is something at the new place."""
+
+        def moved(place: str) -> str:
+            new = move(Path(place).expanduser())
+            return str(new) if place != "auto" and os.path.exists(new) else place
+
+        single = {name: moved(place) for name in LOCATIONS if (place := getattr(self, name))}
+        lists = {name: [*map(moved, places)] for name in LOCATION_LISTS if (places := getattr(self, name))}
+        return self.replace(**single, **lists)
 
     @property
     def needs_steps(self) -> bool:
@@ -231,6 +251,8 @@ class Recipe(pydantic.BaseModel):
             )
         if self.is_augmented and self.views == 0:
             raise TransferkitError('Augmentation makes views, and views=0. Give a number of them, or "fresh".')
+        if self.max_gap is not None and not self.audit_by:
+            raise TransferkitError("max_gap is between groups. Set audit_by to the columns that name them.")
         if self.snr[0] > self.snr[1]:
             raise TransferkitError("snr runs from high to low. Give the lower number of decibels first.")
         if self.needs_steps and self.head == "kernel":
@@ -271,7 +293,10 @@ def mapping_or_text(value: Any, origin: str = "The mapping") -> Any:
 
 def _plain(name: str, value: Any) -> Any:
     if isinstance(value, os.PathLike):
-        return os.fspath(value)
+        value = os.fspath(value)
+    if name in LOCATION_LISTS and isinstance(value, str | list | tuple):
+        listed = ([value] if os.path.exists(value) else value.split(",")) if isinstance(value, str) else value
+        return [os.fspath(each) if isinstance(each, os.PathLike) else each for each in listed]
     if name == "positive_class":
         return class_name(value)
     if name in _MAPPING_SETTINGS and str(value).startswith("{"):

@@ -9,6 +9,8 @@ SPLIT_NAMES = {
 }
 """As users spell them."""
 
+TRAIN_ONLY = "train_only"
+"""In a user's table, training examples that are never held out."""
 SYNTHETIC = "synthetic"
 """In a run's files, the training examples that were drawn from fonts to join a user's own."""
 

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 from collections.abc import Callable
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +16,24 @@ RECIPE = "recipe.yaml"
 WEIGHTS = "weights.safetensors"
 EXAMPLES = "examples.parquet"
 PREDICTIONS = "predictions.parquet"
+DESCRIPTIONS = "descriptions.parquet"
 # The record comes last, because it is what marks a folder as a finished run.
-FILES = (RECIPE, WEIGHTS, EXAMPLES, PREDICTIONS, RECORD)
+FILES = (RECIPE, WEIGHTS, EXAMPLES, PREDICTIONS, DESCRIPTIONS, RECORD)
 STUDIES = "studies"
 """A folder for what is measured and drawn after the fit."""
 CURVE_SETTINGS = ("regularization", "weight_decay", "tune_last", "backbone")
-STUDY_NAMES = ("diagnosis", "thresholds", "learning_curve", *CURVE_SETTINGS)
+OUT_OF_FOLD = f"{STUDIES}/out_of_fold.parquet"
+REPORT = "report.html"
+MADE_LATER = (
+    REPORT,
+    OUT_OF_FOLD,
+    *(
+        f"{STUDIES}/{name}.{suffix}"
+        for name in ("diagnosis", "thresholds", "learning_curve", *CURVE_SETTINGS)
+        for suffix in ("json", "png")
+    ),
+)
+"""What describes one model, and so must not outlast it."""
 
 
 def is_run(folder: Path) -> bool:
@@ -42,7 +53,7 @@ def read_record(folder: Path) -> dict[str, Any]:
         raise TransferkitError(
             f"{folder} has format {record['format']}, and this transferkit reads up to {FORMAT}. Upgrade transferkit."
         )
-    if missing := [name for name in FILES if not (folder / name).is_file()]:
+    if missing := [name for name in FILES if name != DESCRIPTIONS and not (folder / name).is_file()]:
         raise TransferkitError(f"{folder} lacks {some(missing)}. Copy the whole of the run's folder.")
     return record
 
@@ -95,8 +106,8 @@ def write(folder: Path | None, overwrite: bool, fill: Callable[[Path], None]) ->
         if not in_place:
             return staging.rename(folder)
         # The folder itself stays: it may be a mount point, or hold files of the user's own.
-        for name, suffix in product(STUDY_NAMES, (".json", ".png")):
-            (folder / STUDIES / name).with_suffix(suffix).unlink(missing_ok=True)
+        for name in MADE_LATER:
+            (folder / name).unlink(missing_ok=True)
         for name in FILES:
             (staging / name).replace(folder / name)
         return folder

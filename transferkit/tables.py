@@ -156,14 +156,37 @@ def _write_parquet(path: Path, parts: Iterable[Columns]) -> None:
     with path.open("wb") as file, ExitStack() as stack:
         writer = None
         for columns in parts:
-            table = pyarrow.table(dict(columns))
+            table = pyarrow.table({name: _as_column(cells) for name, cells in columns.items()})
             if writer is None:
                 # A column that is empty in the first part, as that of errors usually is, holds text.
                 fields = [
                     (each.name, pyarrow.string() if each.type == pyarrow.null() else each.type) for each in table.schema
                 ]
-                writer = stack.enter_context(pyarrow.parquet.ParquetWriter(file, pyarrow.schema(fields)))
+                # Looking for repeats among scores takes longer than writing them.
+                repeating = [each.name for each in table.schema if not pyarrow.types.is_nested(each.type)]
+                writer = stack.enter_context(
+                    pyarrow.parquet.ParquetWriter(file, pyarrow.schema(fields), use_dictionary=repeating)
+                )
             writer.write_table(table.cast(writer.schema))
+
+
+def _as_column(cells: Any) -> Any:
+    import pyarrow
+
+    if getattr(cells, "ndim", 1) == 1:
+        return cells
+    return pyarrow.FixedSizeListArray.from_arrays(cells.ravel(), cells.shape[1])
+
+
+def as_array(column: Any) -> np.ndarray:
+    """A column of numbers from `read_arrow`, or of equally long lists of them."""
+    values = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    # Unlike to_numpy, this does not import pandas.
+    return (
+        np.from_dlpack(values.flatten()).reshape(len(column), -1)
+        if hasattr(values, "flatten")
+        else np.from_dlpack(values)
+    )
 
 
 def as_weights(cells: Any, column: str) -> np.ndarray:

@@ -46,8 +46,9 @@ class Graded:
     ) -> "Graded":
         """The scores of any kind of target. Examples with no label or no score are left out."""
         has = np.array([label is not None for label in labels], bool) & ~np.isnan(scores[:, 0])
-        scores, labels, units = scores[has], [labels[at] for at in np.flatnonzero(has).tolist()], units[has]
-        weights, rows = (each if each is None else each[has] for each in (weights, rows))
+        if not has.all():
+            scores, labels, units = scores[has], [labels[at] for at in np.flatnonzero(has).tolist()], units[has]
+            weights, rows = (each if each is None else each[has] for each in (weights, rows))
         if isinstance(target, Classes):
             return replace(cls.of(scores, target.names, labels, units, weights, rows), target=target)
         truth, decision = target.encode(labels), decision_for(target)

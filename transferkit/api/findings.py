@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from transferkit import store
 from transferkit.analysis import evidence
 from transferkit.analysis.advice import Setup
 from transferkit.analysis.curve import Curve
@@ -26,7 +25,7 @@ from transferkit.errors import TransferkitError
 from transferkit.models import catalog
 from transferkit.recipe import THRESHOLD_RULES, Recipe, by_target
 from transferkit.split_names import CROSS_VALIDATION, DEV, FROZEN, HELD_OUT, TEST, TRAIN, TRAIN_DEV
-from transferkit.tables import read_arrow
+from transferkit.tables import as_array, read_arrow
 from transferkit.targets import (
     Classes,
     Labels,
@@ -46,11 +45,16 @@ Predicted = Mapping[str, tuple[np.ndarray, np.ndarray]]
 """By split, the rows among the examples and their scores."""
 
 
-def read_predictions(folder: Path) -> Predicted:
-    table = read_arrow(folder / store.PREDICTIONS)
-    rows, splits = np.array(table["row"].to_pylist()), np.array(table["split"].to_pylist())
-    scores = np.from_dlpack(table["scores"].combine_chunks().flatten()).reshape(len(rows), -1)
-    return {split: (rows[splits == split], scores[splits == split]) for split in dict.fromkeys(splits.tolist())}
+def read_predictions(file: Path) -> Predicted:
+    table = read_arrow(file)
+    rows, scores, splits = as_array(table["row"]), as_array(table["scores"]), table["split"].to_pylist()
+    # Each split's rows lie together, so none need be copied.
+    parts = {split: slice(first := splits.index(split), first + count) for split, count in Counter(splits).items()}
+    return {split: (rows[part], scores[part]) for split, part in parts.items()}
+
+
+def prediction_columns(split: str, model: str, rows: np.ndarray, scores: np.ndarray) -> dict[str, Any]:
+    return {"row": rows, "split": [split] * len(rows), "model": [model] * len(rows), "scores": scores}
 
 
 def grade(

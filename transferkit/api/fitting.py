@@ -21,7 +21,7 @@ from transferkit.data.memory import label_setting
 from transferkit.errors import TransferkitError, collect_notes, counted, note, some
 from transferkit.inputs.audio import Stretch
 from transferkit.progress import say, showing
-from transferkit.recipe import LOCATIONS, SUFFIXES, Recipe
+from transferkit.recipe import LOCATION_LISTS, LOCATIONS, SUFFIXES, Recipe
 from transferkit.results import ABSOLUTE_ERROR
 from transferkit.split_names import DEV, SPLITS, TRAIN
 from transferkit.targets import Number, in_words
@@ -87,7 +87,7 @@ def train(
     recipe.check_together()
     out = Path(recipe.out).expanduser() if recipe.out else None
     earlier = store.read_record(out)["identity"] if out and store.is_run(out) and not overwrite else {}
-    identity = {"settings": _digest(recipe.model_dump(exclude={*LOCATIONS, "out", "device"}))}
+    identity = {"settings": _digest(recipe.model_dump(exclude={*LOCATIONS, *LOCATION_LISTS, "out", "device"}))}
     store.check_destination(out, overwrite or earlier.get("settings") == identity["settings"])
 
     with collect_notes() as notes, fewer_collections():

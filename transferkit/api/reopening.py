@@ -1,6 +1,6 @@
 """Finding a run's data and pre-trained weights again, to train on them once more."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -32,7 +32,7 @@ def refitting(run: "Run", data: Any = None, dev: Any = None, backbone: Any = Non
     recipe, kinds = run.recipe, folded({name: target.kind for name, target in run.targets.items()})
     with without_notes(), fewer_collections():
         labelled = run.kept.labelled if data is None and dev is None else None
-        labelled = labelled or _find_data(recipe.replace(target_kind=kinds), run.examples, data, dev, run.step)
+        labelled = labelled or _find_data(run, recipe.replace(target_kind=kinds), data, dev)
         labelled.drawn = tuple(run.record["drawn"])
 
         from transferkit.models.devices import Compute
@@ -50,16 +50,17 @@ def refitting(run: "Run", data: Any = None, dev: Any = None, backbone: Any = Non
             yield Refitter(judge, pretrained, run.given)
 
 
-def _find_data(recipe: Recipe, stored: Mapping[str, Any], data: Any, dev: Any, step: Any) -> Labelled:
+def _find_data(run: "Run", recipe: Recipe, data: Any, dev: Any) -> Labelled:
     how = "Give the same examples as data (--data), and dev (--dev) if that came apart."
     if data is None and recipe.data is None:
         raise TransferkitError(f"This run was trained on data held in memory, which a run does not store. {how}")
     data, dev = recipe.data if data is None else data, recipe.dev if dev is None else dev
+    step = run.step
     try:
-        labelled = Labelled(recipe.replace(skip_unreadable=True), data, dev, step=step)
+        labelled = Labelled(recipe.replace(skip_unreadable=True), data, dev, step=step, corrections=run.corrections)
     except TransferkitError as error:
         raise TransferkitError(f"The run's data cannot be read again. {error} {how}") from error
-    if missing := labelled.restore(stored, (TRAIN, TRAIN_DEV, DEV)):
+    if missing := labelled.restore(run.examples, (TRAIN, TRAIN_DEV, DEV)):
         raise TransferkitError(
             f"Since the fit, {counted(len(missing), 'example')} changed, went missing or got another label: "
             f"{some(missing, 3)}. {how} Or fit again."

@@ -29,6 +29,7 @@ from transferkit.api.findings import (
 from transferkit.api.reopening import Kept
 from transferkit.api.startup import fewer_collections
 from transferkit.api.studies import Studies
+from transferkit.corrections import Correction
 from transferkit.data.contents import Step
 from transferkit.decision import Decision, decision_for
 from transferkit.errors import TransferkitError, some
@@ -110,6 +111,11 @@ class Run(Result):
     def given(self) -> Recipe:
         """The settings as they were given, with "auto" where a choice was left to the fit."""
         return self.recipe.replace(**dict.fromkeys(self.record["automatic"], "auto"))
+
+    @property
+    def corrections(self) -> list[Correction]:
+        """As they were at the fit, whatever has become of their files."""
+        return [Correction(**each) for each in self.record.get("corrections", ())]
 
     @property
     def decisions(self) -> dict[str, Decision]:
@@ -324,7 +330,7 @@ class Run(Result):
     @cached_property
     def _findings(self) -> dict[str, Findings]:
         self.check_current()
-        tables = grade(read_predictions(self.path), self.examples, self.targets, self.recipe)
+        tables = grade(read_predictions(self.path / store.PREDICTIONS), self.examples, self.targets, self.recipe)
         return findings_of(tables, self.examples, self.recipe, self.record)
 
     def _held_out(self, split: str | None, target: str | None) -> Graded:

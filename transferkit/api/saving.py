@@ -1,6 +1,5 @@
 """Scoring a trained model on its own data, and writing it all down as a run."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from importlib import metadata
@@ -15,7 +14,7 @@ import torch
 from transferkit import __version__, store
 from transferkit.analysis.answer_key import Rates
 from transferkit.analysis.likeness import Likeness, compare_features, representatives
-from transferkit.api import findings
+from transferkit.api import describing, findings
 from transferkit.api.reopening import Kept
 from transferkit.api.run import Run
 from transferkit.data.examples import columns_of, metadata_names
@@ -26,11 +25,10 @@ from transferkit.models import loading
 from transferkit.models.backbone import Backbone
 from transferkit.models.devices import Compute
 from transferkit.predictions import with_metadata
-from transferkit.recipe import LOCATIONS
 from transferkit.split_names import DEV, TEST, TRAIN, TRAIN_DEV
 from transferkit.studies.selection import Outcome, Scored
 from transferkit.tables import write_table
-from transferkit.targets import Targets, describe, folded, label_headings, scores_of
+from transferkit.targets import Targets, describe, folded, label_headings
 from transferkit.training.features import Extractor, Views
 
 MOST_TRAINING_PREDICTIONS = 2_000
@@ -61,20 +59,22 @@ def save(
     train = labelled.sample(labelled.real(labelled.rows(TRAIN)), MOST_TRAINING_PREDICTIONS, 1)
     scored = [Scored(TRAIN, "final", train, extractor.logits(backbone, head, train))]
     scored += [each for each in (outcome.train_dev, outcome.held_out, outcome.frozen) if each]
+    # In float32, as `evaluate` would score them.
+    exact, late = Extractor(contents, predictor.compute, extractor.seed), np.zeros(len(labelled.examples), bool)
     for split in (TRAIN_DEV, DEV, TEST):
         if len(rows := labelled.rows(split)) and split not in (each.split for each in scored):
-            # In float32, as `evaluate` would score it.
-            exact = Extractor(contents, predictor.compute, extractor.seed)
             scored.append(Scored(split, "final", rows, exact.logits(backbone, head, rows)))
+            late[rows] = True
+    readable = np.array([bool(key) for key in contents.keys]) & ~labelled.synthetic
+    passes = (extractor, np.flatnonzero(readable & ~late)), (exact, np.flatnonzero(late))
+    held_out = np.unique(np.concatenate([train[:0], *(each.rows for each in scored[1:])]))
+    descriptions = describing.describe(backbone, head, contents, passes, held_out)
     likeness = _likeness(outcome.pretrained or backbone, labelled, extractor, outcome.pretrained is not None)
     if outcome.recipe.tune_last != 1:
         backbone.tuned_on |= labelled.digests(labelled.rows(TRAIN))
 
-    predicted = {each.split: (each.rows, _scores(each, targets)) for each in scored}
-    tables = [
-        {"row": rows, "split": [each.split] * len(rows), "model": [each.model] * len(rows), "scores": list(scores)}
-        for each, (rows, scores) in zip(scored, predicted.values(), strict=True)
-    ]
+    predicted = {each.split: (each.rows, each.scores(targets)) for each in scored}
+    tables = [findings.prediction_columns(each.split, each.model, *predicted[each.split]) for each in scored]
     state = loading.saved_state(backbone)
     record = {
         "versions": {"transferkit": __version__, **{name: metadata.version(name) for name in LIBRARIES}},
@@ -95,14 +95,11 @@ def save(
         "likeness": likeness and asdict(likeness),
         "frozen_errors": folded({name: _rates(outcome.frozen_errors, name) for name in targets}),
         "pretrained_digest": outcome.pretrained and outcome.pretrained.digest(),
+        "corrections": [asdict(each) for each in labelled.corrections],
         **vars(history),
     }
     # Locations are made absolute, since the recipe will be read from another folder.
-    settings = outcome.recipe.to_dict()
-    places = {name: Path(settings[name]).expanduser() for name in LOCATIONS if settings[name]}
-    recipe = outcome.recipe.replace(
-        out=None, **{name: path.absolute() for name, path in places.items() if os.path.exists(path)}
-    )
+    recipe = outcome.recipe.replace(out=None).relocated(Path.absolute)
     examples = _example_columns(labelled)
     found = findings.findings_of(findings.grade(predicted, examples, targets, recipe), examples, recipe, record)
     results = {
@@ -123,19 +120,12 @@ def save(
         (folder / store.WEIGHTS).chmod((folder / store.RECIPE).stat().st_mode)
         write_table(folder / store.EXAMPLES, [examples])
         write_table(folder / store.PREDICTIONS, tables)
+        write_table(folder / store.DESCRIPTIONS, [descriptions])
         store.write_record(folder, record)
 
     run = Run(store.write(out, overwrite, fill), predictor, device=str(compute.device), preprocess=contents.step)
     run.kept = Kept(labelled if labelled.in_memory else None, outcome.pretrained)
     return run
-
-
-def _scores(scored: Scored, targets: Targets) -> np.ndarray:
-    """Those of the targets side by side, with NaN where one was not checked."""
-    parts = list(scores_of(targets, scored.logits.float()).values())
-    for part, checked in zip(parts, () if scored.checks is None else scored.checks, strict=False):
-        part[~checked] = np.nan
-    return np.hstack(parts)
 
 
 def _rates(sides: Sequence[Rates], name: str) -> list[dict[str, Any]]:
@@ -163,6 +153,8 @@ def _example_columns(labelled: Labelled) -> dict[str, Any]:
         "unit": labelled.units,
         "digest": labelled.contents.keys,
     } | ({} if labelled.weights is None else {"weight": labelled.weights})
+    if any(starts := [example.start for example in examples]):
+        own["stretch_start"] = starts
     # Tables for train and dev may give one column different types, so all are kept as text.
     columns = columns_of(examples, metadata_names(examples))
     return with_metadata(

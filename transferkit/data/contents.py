@@ -1,18 +1,20 @@
 """The contents of a list of examples, decoded in threads and kept while they fit in memory."""
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from itertools import chain
 from typing import Any, ClassVar, TypeVar
 
+import numpy as np
 import xxhash
 
 from transferkit.data.examples import Example
 from transferkit.data.memory import Draw
 from transferkit.errors import TransferkitError, UnreadableError, counted, first_line, note, some
-from transferkit.inputs import audio, text
+from transferkit.inputs import audio, properties, text
 from transferkit.inputs.ground import Ground
 from transferkit.inputs.kinds import AUDIO, NOUNS, TEXT
 from transferkit.progress import track
@@ -96,6 +98,16 @@ class Contents:
         if self.varies and self.repeatable:
             raise TransferkitError("preprocess gives another result each time. Put random changes in a torch Dataset.")
         return failures
+
+    def properties(self, rows: Sequence[int]) -> dict[str, np.ndarray]:
+        """A column for each simple measure, with NaN in the other rows."""
+        columns: dict[str, np.ndarray] = defaultdict(lambda: np.full(len(self.examples), np.nan, np.float32))
+        rows, light = () if self.prepared else rows, all(row in self._kept for row in rows)
+        found = self._each(lambda row: properties.measure(self.kind, self.decoded(row)), rows, threaded=not light)
+        for row, own in zip(rows, found, strict=True):
+            for name, value in () if isinstance(own, UnreadableError) else own.items():
+                columns[name][row] = value
+        return dict(columns)
 
     def report_reversed(self) -> None:
         if self.reversed:

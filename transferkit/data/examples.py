@@ -23,6 +23,12 @@ class Example:
     split: str | None = None
     group: str | None = None
     metadata: dict[str, Any] | None = None
+    trains_only: bool = False
+    """A model picked it for labelling, so it is no fair judge of one."""
+
+    @property
+    def start(self) -> float | None:
+        return self.item.start if isinstance(self.item, Stretch) else None
 
     def __str__(self) -> str:
         """For messages."""

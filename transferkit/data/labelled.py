@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from transferkit.corrections import Correction, read_corrections
 from transferkit.data import splits
 from transferkit.data.answers import Answers
 from transferkit.data.class_weights import class_weights
 from transferkit.data.contents import Contents, Sounds, Step, report_unreadable
+from transferkit.data.correcting import corrected
 from transferkit.data.examples import Example, metadata_names, weights_of
 from transferkit.data.folders import table_hint
-from transferkit.data.listed import Reading
 from transferkit.data.pictures import Pictures
 from transferkit.data.recognition import contents_of
 from transferkit.data.sources import gather
@@ -44,14 +45,18 @@ class Labelled:
         *,
         step: Step | None = None,
         accept: Callable[["Labelled"], object] | None = None,
+        corrections: Sequence[Correction] | None = None,
     ) -> None:
-        """`accept` sees the type of input and the targets before anything is decoded, and may refuse them."""
-        named = recipe.label_columns
-        wanted = None if recipe.input == "auto" else recipe.input
-        reading = Reading(wanted, named, recipe.group_column, recipe.sample_rate, True, Synthesis.of(recipe))
-        examples, kind = gather(reading, {TRAIN: data, DEV: dev, TEST: test})
+        """`accept` sees the type of input and the targets before anything is decoded, and may refuse them.
+
+        `corrections` take the place of the recipe's file of them.
+        """
+        names, checked = recipe.label_columns or ["label"], corrections is not None
+        self.corrections = read_corrections(recipe.corrections or (), names) if corrections is None else corrections
+        examples, kind = gather(recipe, {TRAIN: data, DEV: dev, TEST: test})
+        examples = corrected(examples, self.corrections, names, strictly=not checked)
         training = [example.split in (None, TRAIN) for example in examples]
-        answers = Answers.read(examples, recipe.kinds_of(named or ["label"]), training)
+        answers = Answers.read(examples, recipe.kinds_of(names), training)
         self.examples, self.answers = answers.only_labelled(examples)
         self.in_memory = not all(isinstance(source, str | os.PathLike | None) for source in (data, dev))
         self.splits = np.array([example.split or TRAIN for example in self.examples], object)
@@ -73,7 +78,7 @@ class Labelled:
             self._learn_targets(data)
         real = len(self.examples)
         if recipe.synthetic and not str(recipe.data).startswith(PREFIX):
-            self._add(mixing.like(self.contents, self.rows(TRAIN), self.targets, reading.synthesis))
+            self._add(mixing.like(self.contents, self.rows(TRAIN), self.targets, Synthesis.of(recipe)))
         self.synthetic = np.arange(len(self.examples)) >= real
         """They are among the training rows, and never judge or are counted."""
         # Units are found split by split, so that what the test set holds cannot change how training is divided.
@@ -83,7 +88,8 @@ class Labelled:
             keys, groups = [self.contents.kinship(row) for row in rows], [self.examples[row].group for row in rows]
             units, self.lots[rows] = splits.find_units(keys, groups, recipe.seed)
             self.units[rows] = units + self.units.max() + 1
-        self.unseen = ~self.synthetic
+        self.unseen = ~self.synthetic & [not example.trains_only for example in self.examples]
+        """Which examples may judge a model."""
         self.drawn: tuple[str, ...] = ()
         """The splits that were taken out of the training data here, and so are known to be like it."""
         self._handle_copies()
@@ -136,14 +142,16 @@ class Labelled:
         if not digests:
             return
         seen = [key in digests for key in self.contents.keys]
-        self.unseen = ~np.isin(self.units, self.units[seen]) & ~self.synthetic
+        learnt = np.isin(self.units, self.units[seen])
+        self.unseen = self.unseen & ~learnt
         self.splits[~self.unseen & (self.splits != TRAIN)] = LEFT_OUT
-        if count := int((~self.unseen & ~self.synthetic).sum()):
+        if count := int((learnt & ~self.synthetic).sum()):
             note(f"The backbone was tuned on {counted(count, 'example')} here, which no held-out score includes.")
 
     def pick(self, rows: np.ndarray, share: float, from_the_top: bool = False) -> np.ndarray:
         """A share of the rows that can be held out of them."""
-        rows = rows[self.unseen[rows]]
+        # A unit is held out whole, so one that has a member which cannot judge stays in training.
+        rows = rows[~np.isin(self.units[rows], self.units[rows[~self.unseen[rows]]])]
         lots = 1 - self.lots[rows] if from_the_top else self.lots[rows]
         return rows[splits.hold_out(self.strata[rows], lots, share)] if len(rows) else rows
 
@@ -220,7 +228,7 @@ class Labelled:
     def fingerprint(self) -> str:
         """The same for the same inputs, labels, splits, groups and metadata, wherever the files lie."""
         rows = (
-            [key, *self.answers.of(row), split, example.group, example.metadata]
+            [key, *self.answers.of(row), split, example.group, example.metadata, example.trains_only]
             for row, (key, example, split) in enumerate(
                 zip(self.contents.keys, self.examples, self.splits, strict=True)
             )

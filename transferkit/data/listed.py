@@ -16,7 +16,7 @@ from transferkit.errors import TransferkitError, note, some
 from transferkit.inputs.audio import Stretch
 from transferkit.inputs.kinds import AUDIO, TEXT, kind_of
 from transferkit.inputs.text import Text
-from transferkit.split_names import SPLIT_NAMES
+from transferkit.split_names import SPLIT_NAMES, TRAIN, TRAIN_ONLY
 from transferkit.tables import Table, column_key, read_table
 from transferkit.targets import class_name, printable
 
@@ -127,7 +127,9 @@ class _Sheet:
         cells = [self.table.columns[name] if name else [None] * len(examples) for name in names]
         split = self.find("split", ("split",))
         for row, (example, labels) in enumerate(zip(examples, zip(*cells, strict=True), strict=True)):
-            example.labels, example.split = labels, self._split(split, row) if split else None
+            own = self._split(split, row) if split else None
+            example.labels, example.trains_only = labels, own == TRAIN_ONLY
+            example.split = TRAIN if example.trains_only else own
         if reading.group_column == NO_GROUPS:
             for example in examples:
                 example.group = None
@@ -197,6 +199,8 @@ class _Sheet:
 
     def _split(self, column: str, row: int) -> str | None:
         name = class_name(self.table.columns[column][row])
+        if name is not None and column_key(name) == TRAIN_ONLY:
+            return TRAIN_ONLY
         if name is not None and name.lower() not in SPLIT_NAMES:
             raise TransferkitError(f"{self.place(row)}, has the split {name!r}. Use train, train_dev, dev or test.")
         return name and SPLIT_NAMES[name.lower()]

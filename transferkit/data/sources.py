@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
@@ -16,16 +16,19 @@ from transferkit.data import built_in, folders, idx, memory
 from transferkit.data.examples import Example
 from transferkit.data.listed import NO_GROUPS, Reading, read_listed
 from transferkit.data.recognition import input_type
-from transferkit.data.synthesis.drawing import PREFIX, alphabet_of
+from transferkit.data.synthesis.drawing import PREFIX, Synthesis, alphabet_of
 from transferkit.errors import TransferkitError, some
 from transferkit.inputs.audio import MOST_CHANNELS, Stretch, as_pair
 from transferkit.inputs.kinds import AUDIO, NOUNS, kind_of
 from transferkit.inputs.text import Text
+from transferkit.recipe import Recipe
 from transferkit.split_names import TRAIN
 
 
-def gather(reading: Reading, sources: Mapping[str, Any]) -> tuple[list[Example], str]:
-    """The examples, and the type of input that they hold."""
+def gather(recipe: Recipe, sources: Mapping[str, Any]) -> tuple[list[Example], str]:
+    """The examples of the sources and the recipe's extra ones, and the type of input that they hold."""
+    wanted = None if recipe.input == "auto" else recipe.input
+    reading = Reading(wanted, recipe.label_columns, recipe.group_column, recipe.sample_rate, True, Synthesis.of(recipe))
     examples: list[Example] = []
     for split, source in sources.items():
         if source is None:
@@ -45,7 +48,16 @@ def gather(reading: Reading, sources: Mapping[str, Any]) -> tuple[list[Example],
                 example.split = split
                 example.id = example.id if isinstance(example.item, str | Stretch) else f"{split}:{example.id}"
         examples += found
-    return examples, str(reading.input)
+    return examples + _read_extra(recipe.extra or (), reading), str(reading.input)
+
+
+def _read_extra(sources: Sequence[str], reading: Reading) -> list[Example]:
+    examples = [each for source in sources for each in read_labelled(source, reading)]
+    for example in examples:
+        if example.split not in (None, TRAIN):
+            raise TransferkitError(f"extra is for training only, and {example} is in {example.split}. Leave it out.")
+        example.split, example.trains_only = TRAIN, True
+    return examples
 
 
 def read_labelled(data: Any, reading: Reading) -> list[Example]:

@@ -41,9 +41,12 @@ class Head(nn.Module):
     def kind(self) -> str:
         return "kernel" if len(self.landmarks) else "linear"
 
+    def standardized(self, features: torch.Tensor) -> torch.Tensor:
+        return (features.to(self.mean.dtype) - self.mean) / self.scale
+
     def forward(self, features: torch.Tensor) -> torch.Tensor:
         with torch.autocast(features.device.type, enabled=False):
-            features = (features.to(self.mean.dtype) - self.mean) / self.scale
+            features = self.standardized(features)
             if len(self.landmarks):
                 features = similarity(features, self.landmarks)
             return nn.functional.linear(features, self.weight, self.bias)

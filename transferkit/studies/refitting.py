@@ -21,9 +21,9 @@ from transferkit.split_names import DEV, TRAIN
 from transferkit.studies.effort import EFFORTS, allowance
 from transferkit.studies.judge import Judge, Rows
 from transferkit.studies.plans import Plan, layer_counts, usual_plan
-from transferkit.studies.selection import select, trial_rows
+from transferkit.studies.selection import Scored, select, trial_rows
 from transferkit.studies.subsets import Errors, Schedule, SolvedHeads, training_sample
-from transferkit.training.solver import Solver
+from transferkit.training.solver import Solver, solve
 
 REGULARIZATIONS = (0.003, 0.03, 0.3, 3.0, 30.0, 300.0)
 WEIGHT_DECAYS = (0.0, 0.05, 0.5, 5.0)
@@ -74,6 +74,15 @@ class Refitter:
             for name, target in self.judge.labelled.targets.items()
             if all(name in side for _, pair in fits for side in pair)
         }
+
+    def out_of_fold(self) -> Scored | None:
+        """Every training example's scores from a head on the frozen layers that did not see its unit."""
+        recipe, train = self.judge.recipe, self.judge.labelled.rows(TRAIN)
+        # The search's own choices are known only where it kept the head that it solved.
+        kind, strength = ("kernel", None) if recipe.epochs else (recipe.head, float(recipe.regularization))
+        rows, views = Rows(train, train[:0]), 0 if recipe.epochs else int(recipe.views)
+        (problems,) = self.judge.problems(self.backbone, [self.backbone.place], rows, views)
+        return Scored.of(rows, solve(problems, kind, strength).held_out)
 
     def _usual_values(self, setting: str) -> Sequence[Any]:
         if setting == "backbone":

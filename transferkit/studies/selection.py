@@ -22,6 +22,7 @@ from transferkit.studies.judge import Judge, Rows
 from transferkit.studies.plans import Plan, worth_trying
 from transferkit.studies.search import Search
 from transferkit.studies.views import augment_setting, best_family
+from transferkit.targets import Targets, scores_of
 from transferkit.training.held_out import HeldOut
 from transferkit.training.solver import Solver
 
@@ -40,6 +41,22 @@ class Scored:
     logits: torch.Tensor
     checks: np.ndarray | None = None
     """For each target, which rows have a prediction, if not all."""
+
+    @classmethod
+    def of(cls, rows: Rows, held_out: HeldOut) -> "Scored | None":
+        # A dev class that training lacks is a real mistake. A class that cross-validation cannot see is just unchecked.
+        if len(rows.dev):
+            return cls(DEV, "final", rows.dev, held_out.logits)
+        shown = held_out.checked
+        found = cls(CROSS_VALIDATION, "left_out", rows.train[shown], held_out.logits[shown], held_out.checks[:, shown])
+        return found if shown.any() else None
+
+    def scores(self, targets: Targets) -> np.ndarray:
+        """Those of the targets side by side, with NaN where one was not checked."""
+        parts = list(scores_of(targets, self.logits.float()).values())
+        for part, checked in zip(parts, () if self.checks is None else self.checks, strict=False):
+            part[~checked] = np.nan
+        return np.hstack(parts)
 
 
 @dataclass
@@ -83,10 +100,10 @@ def select(judge: Judge, origins: Sequence[Origin], logger: Any = None, callback
         tune_last=1,
         epochs=0,
     )
-    outcome = Outcome(backbone, solution.head, chosen, _scored(rows, solution.held_out), backbone)
+    outcome = Outcome(backbone, solution.head, chosen, Scored.of(rows, solution.held_out), backbone)
     if len(rows.dev) and labelled.wants_train_dev:
         alone = Rows(rows.train, rows.dev[:0])
-        outcome.train_dev = _scored(alone, _solve_again(judge, outcome, frozen, alone))
+        outcome.train_dev = Scored.of(alone, _solve_again(judge, outcome, frozen, alone))
     if tuned := _try_steps(judge, outcome, frozen, rows, logger, callbacks):
         if outcome.train_dev and outcome.held_out:
             tuned.frozen_errors = [
@@ -106,15 +123,6 @@ def trial_rows(labelled: Labelled, everything: Rows) -> tuple[Rows, np.ndarray]:
         return everything, everything.dev[:0]
     held = labelled.pick(everything.train, HELD_OUT_SHARE)
     return Rows(np.setdiff1d(everything.train, held), everything.dev if len(everything.dev) else held), held
-
-
-def _scored(rows: Rows, held_out: HeldOut) -> Scored | None:
-    # A dev class that training lacks is a real mistake. A class that cross-validation cannot see is just unchecked.
-    if len(rows.dev):
-        return Scored(DEV, "final", rows.dev, held_out.logits)
-    shown = held_out.checked
-    found = Scored(CROSS_VALIDATION, "left_out", rows.train[shown], held_out.logits[shown], held_out.checks[:, shown])
-    return found if shown.any() else None
 
 
 def _solve_again(judge: Judge, outcome: Outcome, frozen: Frozen, rows: Rows) -> HeldOut:
@@ -181,5 +189,5 @@ def _try_steps(
     if plan.tune_last > 1 and recipe.regularization == "auto":
         chosen = chosen.replace(regularization=START_REGULARIZATION)
     if len(everything.dev):
-        return Outcome(model.backbone, model.head, chosen, _scored(everything, held_out), backbone, trial)
+        return Outcome(model.backbone, model.head, chosen, Scored.of(everything, held_out), backbone, trial)
     return Outcome(model.backbone, model.head, chosen, trial, backbone)
