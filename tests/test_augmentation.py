@@ -124,6 +124,14 @@ def test_any_clip_can_be_changed_repeatably(name, length, level):
     assert (first.digest, first.length) == (second.digest, length)
 
 
+def test_noise_that_is_mostly_silence_is_drawn_from_its_sounds():
+    samples, generator = np.zeros(80_000), np.random.default_rng(0)
+    samples[30_000:31_000] = generator.normal(0, 0.1, 1_000)
+    write_clips(".", [(samples, 8_000)], ["noise"])
+    noise = sound_changes.Noise("noise")
+    assert all(np.abs(noise.draw(2_000, 8_000, generator)).max() > 0.1 for _ in range(50))
+
+
 def test_training_under_noise_helps_under_other_noise_and_few_recordings_are_named():
     clips, labels = tones(15, seed=1)
     generator = np.random.default_rng(0)
@@ -145,6 +153,10 @@ def test_a_script_can_augment_clips_afresh(small):
 def test_previews_are_a_sheet_or_clips(shapes):
     assert command("preview", shapes / "train", "--augment", "scans", "--out", "sheet.png").stdout == "sheet.png\n"
     assert Image.open("sheet.png").width > 800
+    tk.preview(shapes / "train", out="sheet.png")
+    Image.new("L", (4, 4)).save("mine.png")
+    with pytest.raises(tk.TransferkitError, match="would be lost"):
+        tk.preview(shapes / "train", out="mine.png")
     write_clips("clips", *tones(1))
     tk.preview("clips", out="heard", augment="telephone,speed")
     assert len(list(Path("heard").glob("*-original.wav"))) * 3 == len(list(Path("heard").glob("*-view-*.wav"))) == 9

@@ -46,6 +46,7 @@ def reader(tmp_path_factory):
 
 def test_an_alphabet_has_characters_and_ranges():
     assert alphabet_of("A-C 0-1é+-") == list("ABC01é+-")
+    assert alphabet_of("+-=") == list("+-=")
     with pytest.raises(tk.TransferkitError, match="not a range"):
         alphabet_of("z-a")
 
@@ -56,6 +57,7 @@ def test_a_font_is_never_used_for_a_glyph_that_it_lacks(monkeypatch):
     assert {"DejaVu Sans", "cmr10"} <= {font.family for font in found if "a" in font.glyphs}
     assert not {"cmr10", "cmex10", "cmsy10"} & {font.family for font in found if "ж" in font.glyphs}
     assert not [font for font in found if font.path.name.startswith(("cmex", "cmsy", "LastResort"))]
+    assert "cmr10" not in {font.family for font in fonts.find(None, "£")}  # It has a theta in that place.
     with pytest.raises(tk.TransferkitError, match="No font on this machine has '漢'"):
         fonts.find(None, "a漢")
 
@@ -80,6 +82,10 @@ def test_every_picture_has_a_mark_and_a_seed_repeats_it(character, style, shape,
     assert pictures.shape[1:3] == shape
     assert all(np.ptp(each) > 20 for each in pictures)
     assert (pictures[:3] == again).all()
+
+
+def test_a_dot_stays_a_dot():
+    assert max(np.ptp(each.nonzero(), axis=1).max() for each in drawn(".", 40)[0]) < 13  # A letter spans 20.
 
 
 def test_the_command_writes_a_table_that_fit_reads():
@@ -121,6 +127,16 @@ def test_characters_on_the_other_ground_are_recognised(reader):
     np.testing.assert_allclose(reversed_scores, reader.predict(pictures).scores, atol=1e-5)
     run = tk.fit(*drawn("7L", 20, 2), test=(255 - pictures, list("7" * 10 + "L" * 10)), **FIXED)
     assert run.metrics["test"].accuracy > 0.9
+
+
+def test_a_few_odd_training_pictures_do_not_hide_the_ground_and_an_inverted_copy_is_a_copy():
+    pictures, labels = drawn("7L", 20)
+    pictures[0], pictures[1:4] = 255 - pictures[0], 0
+    with pytest.warns(tk.DataWarning, match="Left out 5 dev or test examples that an earlier split also holds"):
+        run = tk.fit(pictures, labels, test=(255 - pictures[-5:], labels[-5:]), **FIXED)
+    assert run.record["ground"]["is_dark"]
+    with pytest.warns(tk.DataWarning, match="5 of these 5 pictures were also in training"):
+        run.evaluate(255 - pictures[-5:], labels[-5:])
 
 
 def test_nothing_is_inverted_where_the_ground_is_the_class():

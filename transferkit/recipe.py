@@ -20,6 +20,8 @@ MOST_NESTING = 8
 SUFFIXES = (".yaml", ".yml")
 LOCATIONS = ("data", "dev", "test", "backbone", "weights", "noise", "fonts")
 LOCATION_LISTS = ("extra", "corrections")
+FONTS = "fonts:"
+"""How data that is drawn from fonts begins."""
 THRESHOLD_RULES = ("threshold", "min_recall", "min_precision")
 DECISION_SETTINGS = ("positive_class", *THRESHOLD_RULES, "target_error", "coverage")
 _MAPPING_SETTINGS = ("class_weights", "target_kind", "baseline_error", "augment", "augment_only", "max_gap")
@@ -110,7 +112,9 @@ class Recipe(pydantic.BaseModel):
         "auto", "Augmented copies of each example.", '0 to 256, "fresh" (new every epoch) or "auto"'
     )
     augment: str | list[str] | dict[str, Strength] = _setting(
-        "auto", "The changes that make a view.", 'names, a mapping to strengths such as {rotation: 2}, "none" or "auto"'
+        "auto",
+        "The changes that make a view.",
+        'names, a mapping to strengths up to 10 such as {rotation: 2}, "none" or "auto"',
     )
     augment_only: list[str] | dict[str, str | list[str]] | None = _setting(
         None, "The examples that are augmented.", "classes such as 3,5, or a slice such as {scanner: phone}"
@@ -253,8 +257,12 @@ class Recipe(pydantic.BaseModel):
             raise TransferkitError('Augmentation makes views, and views=0. Give a number of them, or "fresh".')
         if self.max_gap is not None and not self.audit_by:
             raise TransferkitError("max_gap is between groups. Set audit_by to the columns that name them.")
+        if (self.fonts or self.style == "photo") and not (self.synthetic or str(self.data).startswith(FONTS)):
+            raise TransferkitError("fonts and style say how characters are drawn. Set synthetic to how many.")
         if self.snr[0] > self.snr[1]:
             raise TransferkitError("snr runs from high to low. Give the lower number of decibels first.")
+        if self.snr != Recipe.model_fields["snr"].default and not self.noise:
+            raise TransferkitError("snr is the level of a clip above noise. Give a folder of recordings as noise.")
         if self.needs_steps and self.head == "kernel":
             raise TransferkitError(
                 'head="kernel" is solved directly, and takes no gradient steps. '

@@ -13,6 +13,7 @@ from transferkit.analysis.intervals import USUAL_VARIATION, Z_95
 from transferkit.analysis.ladder import BASELINE, BIAS, DEV_OVERFIT, INCONCLUSIVE, MISMATCH, ON_TARGET, VARIANCE, Ladder
 from transferkit.errors import some
 from transferkit.inputs.kinds import AUDIO, IMAGE, TEXT
+from transferkit.recipe import FONTS
 from transferkit.results import formatter, span
 from transferkit.split_names import DEV, TRAIN, TRAIN_DEV
 
@@ -221,6 +222,8 @@ def _for_variance(ladder: Ladder, setup: Setup) -> Iterator[Ranked]:
 def _more_data(ladder: Ladder, setup: Setup) -> Iterator[Ranked]:
     count = setup.examples
     text = f"Label {count:,} more examples, to double the training set." if count else "Get more training data."
+    if str(setup.settings.get("data")).startswith(FONTS):
+        text = "Draw from more families of fonts (fonts=FOLDER), or add labelled examples of your own."
     if setup.curve is None or not count:
         unmeasured = "Not measured: a learning curve says how much it would gain."
         yield GAIN_OF_DOUBLING, Advice(VARIANCE, "more_data", f"{text} {unmeasured}", value=count)

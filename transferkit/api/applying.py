@@ -86,7 +86,7 @@ def _allowed(targets: Targets, classes: Any) -> np.ndarray:
     """Which of the head's outputs may answer. A task that has none of the classes keeps all of its own."""
     known = [name for target in targets.values() if isinstance(target, Classes) for name in target.names]
     if isinstance(classes, str) and classes not in known:
-        classes = classes.split(",") if "," in classes or not set(classes) <= set(known) else list(classes)
+        classes = list(classes) if set(classes) <= set(known) else [*filter(str.strip, classes.split(","))]
     wanted = [class_name(each) for each in ([classes] if isinstance(classes, str | int) else classes)]
     if not wanted or (strange := [name for name in wanted if name not in known]):
         named = f"names {some(strange)}" if wanted else "is empty"

@@ -71,6 +71,7 @@ def read_recipe(source: Any, settings: dict[str, Any]) -> tuple[Recipe, dict[str
     recipe = source.replace(**{**settings, **named})
     if recipe.data is None and "data" not in objects:
         raise TransferkitError("There is no data. Give a folder or a table, or set data in the recipe.")
+    recipe.check_together()
     return recipe.replace(label_column=label_setting(recipe.label_column, objects.get("data"))), objects
 
 
@@ -84,7 +85,6 @@ def train(
 ) -> Run:
     recipe, objects = read_recipe(source, settings)
     given = {**recipe.to_dict(), **objects}
-    recipe.check_together()
     out = Path(recipe.out).expanduser() if recipe.out else None
     earlier = store.read_record(out)["identity"] if out and store.is_run(out) and not overwrite else {}
     identity = {"settings": _digest(recipe.model_dump(exclude={*LOCATIONS, *LOCATION_LISTS, "out", "device"}))}

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, PngImagePlugin
 
 from transferkit.api.fitting import read_recipe
 from transferkit.data.augmentation import Augmentation
@@ -18,6 +18,8 @@ from transferkit.split_names import TRAIN
 
 EXAMPLES, VIEWS = 10, 7
 CELL, GAP, CAPTION = 96, 4, 90
+MAKER = "transferkit preview"
+"""Written into a sheet, so that only a sheet is ever overwritten."""
 
 
 def preview(data: Any, labels: Any = None, /, *, out: str | os.PathLike[str], **settings: Any) -> Path:
@@ -53,10 +55,10 @@ def _check(labelled: Labelled, out: Path) -> None:
         raise TransferkitError("Texts and your own tensors are not augmented, so there is nothing to preview.")
     if labelled.contents.kind == IMAGE and (out.suffix.lower() != ".png" or out.is_dir()):
         raise TransferkitError(f"A contact sheet cannot be written to {out}. Name a file that ends in .png.")
-    if out.exists() and any(
-        isinstance(each.item, str) and Path(each.item).resolve() == out.resolve() for each in labelled.examples
-    ):
-        raise TransferkitError(f"{out} is one of the examples, and would be lost. Choose another name.")
+    if labelled.contents.kind == IMAGE and out.exists():
+        with out.open("rb") as file:
+            if MAKER.encode() not in file.read(200):
+                raise TransferkitError(f"{out} is not a contact sheet, and would be lost. Choose another name.")
     if labelled.contents.kind != IMAGE and out.exists() and (out.is_file() or any(out.iterdir())):
         raise TransferkitError(f"Sample clips go into a new or empty folder, which {out} is not.")
 
@@ -72,8 +74,10 @@ def _write_sheet(path: Path, names: list[str], columns: list[np.ndarray]) -> Non
             sheet.paste(Image.fromarray(pixels.transpose(1, 2, 0)).resize((CELL, CELL)), (left, 20 + row * step))
     for row, name in enumerate(names):
         pen.text((GAP, 12 + row * step + CELL // 2), name[:11], "black", font_size=14)
+    details = PngImagePlugin.PngInfo()
+    details.add_text("Software", MAKER)
     with replacing(path) as temporary:
-        sheet.save(temporary, "PNG")
+        sheet.save(temporary, "PNG", pnginfo=details)
 
 
 def _write_clips(folder: Path, names: list[str], columns: list[list[Any]]) -> None:

@@ -9,7 +9,7 @@ from transferkit.api.startup import fewer_collections
 from transferkit.data.augmentation import Augmentation
 from transferkit.data.labelled import Labelled
 from transferkit.errors import TransferkitError, counted, some, without_notes
-from transferkit.recipe import Recipe
+from transferkit.recipe import FONTS, Recipe
 from transferkit.split_names import DEV, TRAIN, TRAIN_DEV
 from transferkit.targets import folded
 
@@ -61,6 +61,8 @@ def _find_data(run: "Run", recipe: Recipe, data: Any, dev: Any) -> Labelled:
     except TransferkitError as error:
         raise TransferkitError(f"The run's data cannot be read again. {error} {how}") from error
     if missing := labelled.restore(run.examples, (TRAIN, TRAIN_DEV, DEV)):
+        if missing[0].startswith(FONTS):
+            raise TransferkitError("The fonts are not those of the fit. Fit again; fonts=FOLDER keeps them the same.")
         raise TransferkitError(
             f"Since the fit, {counted(len(missing), 'example')} changed, went missing or got another label: "
             f"{some(missing, 3)}. {how} Or fit again."

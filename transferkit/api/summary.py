@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 from transferkit.analysis import wording
 from transferkit.analysis.diagnosis import Diagnosis
 from transferkit.analysis.objective import ERROR_NAMES, metric_for
-from transferkit.data.synthesis.drawing import PREFIX
 from transferkit.decision import Decision, LabelsDecision, NumberDecision
 from transferkit.errors import counted, some
 from transferkit.inputs.kinds import IMAGE, NOUNS
+from transferkit.recipe import FONTS
 from transferkit.results import amount, formatter, percent, spoken, wrap
 from transferkit.targets import Labels, Number, in_words, unfolded
 
@@ -54,7 +54,7 @@ def describe(path: Path, run: "Run") -> str:
     lines = [f"{path}: {count}, {in_words(run.targets)}", ""]
     lines += [f"  {name:16}{value:8}  {meanings[name]}".rstrip() for name, value in shown.items()]
     lines += ["  * chosen automatically; each can be set by hand"] if automatic else []
-    if str(recipe.data).startswith(PREFIX):
+    if str(recipe.data).startswith(FONTS):
         lines.append("  Only a dev or test set of yours says how well real characters are read.")
     if step := record.get("preprocess"):
         lines.append(f"  Inputs first go through your own function {step}.")

@@ -66,6 +66,8 @@ class Augmentation:
         mirrored = np.full(count, recipe.mirror == ["all"])
         if recipe.mirror and recipe.mirror != ["all"]:
             mirrored = _chosen(labelled, "mirror", recipe.mirror, every=True)
+        if recipe.mirror and not (mirrored & aimed).any():
+            raise TransferkitError("mirror names no example that augment_only lets change. Widen one of them.")
         plain = cls(kind, {}, aimed, mirrored, noise, recipe.snr)
         return plain.using(families(recipe, labelled)[0] if recipe.augment == "auto" else recipe.augment)
 

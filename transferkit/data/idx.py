@@ -50,9 +50,9 @@ def read_idx(folder: Path, only: str | None = None) -> list[Example]:
         images, labels = _read(folder / name, 3), _read(label_files[0], 1)
         if len(images) != len(labels):
             raise TransferkitError(f"{folder / name} has {len(images):,} pictures for {len(labels):,} labels.")
-        if prefix.startswith("emnist"):  # EMNIST stores its pictures transposed.
+        if prefix.lower().startswith("emnist"):  # EMNIST stores its pictures transposed.
             images = images.transpose(0, 2, 1)
-        names = dict(enumerate(EMNIST_CLASSES.get(prefix, ""), prefix == "emnist-letters-"))
+        names = dict(enumerate(EMNIST_CLASSES.get(prefix.lower(), ""), prefix.lower() == "emnist-letters-"))
         examples += [
             Example(f"{stem}:{row}", image, (ClassFolder(names.get(label, label)),), split)
             for row, (image, label) in enumerate(zip(images, labels.tolist(), strict=True))

@@ -23,9 +23,9 @@ from transferkit.data.pictures import Pictures
 from transferkit.data.recognition import contents_of
 from transferkit.data.sources import gather
 from transferkit.data.synthesis import mixing
-from transferkit.data.synthesis.drawing import PREFIX, Synthesis
+from transferkit.data.synthesis.drawing import Synthesis
 from transferkit.errors import TransferkitError, counted, excerpt, note, some
-from transferkit.recipe import Recipe
+from transferkit.recipe import FONTS, Recipe
 from transferkit.split_names import DEV, SPLITS, SYNTHETIC, TEST, TRAIN, TRAIN_DEV
 from transferkit.targets import Classes, Number, Targets, known, label_headings
 
@@ -77,10 +77,13 @@ class Labelled:
             self.splits[list(failures)] = LEFT_OUT
             self._learn_targets(data)
         real = len(self.examples)
-        if recipe.synthetic and not str(recipe.data).startswith(PREFIX):
+        if recipe.synthetic and not str(recipe.data).startswith(FONTS):
             self._add(mixing.like(self.contents, self.rows(TRAIN), self.targets, Synthesis.of(recipe)))
         self.synthetic = np.arange(len(self.examples)) >= real
         """They are among the training rows, and never judge or are counted."""
+        # The share of ink may be just what a number measures.
+        if isinstance(self.contents, Pictures) and not any(isinstance(each, Number) for each in self.targets.values()):
+            self.contents.learn_ground(self.rows(TRAIN), self.strata[self.rows(TRAIN)])
         # Units are found split by split, so that what the test set holds cannot change how training is divided.
         self.units, self.lots = np.zeros(len(self.examples), int), np.zeros(len(self.examples))
         for split in SPLITS:
@@ -97,9 +100,6 @@ class Labelled:
         self.extents = np.array(self.contents.extents)[self.rows(TRAIN)]
         rates = np.array(self.contents.rates)[self.rows(TRAIN)] if isinstance(self.contents, Sounds) else None
         self.rate = None if rates is None else int(np.sort(rates)[len(rates) // 2])
-        # The share of ink may be just what a number measures.
-        if isinstance(self.contents, Pictures) and not any(isinstance(each, Number) for each in self.targets.values()):
-            self.contents.learn_ground(self.rows(TRAIN))
         self._report_strangers()
 
     def rows(self, split: str) -> np.ndarray:

@@ -33,23 +33,23 @@ class Pictures(Contents):
     def is_light(self, size: int) -> bool:
         return size <= image.REDUCED_SIDE
 
-    def learn_ground(self, train: np.ndarray) -> None:
+    def learn_ground(self, train: np.ndarray, classes: np.ndarray) -> None:
         """After `check`."""
-        self.ground = None if self.prepared or self.varies else Ground.of([self._light[row] for row in train.tolist()])
-        self.reversed = {row for row, light in self._light.items() if self.ground and self.ground.is_reversed(light)}
+        if self.prepared or self.varies:
+            return
+        self.ground = Ground.of(np.array([self._light[row] for row in train.tolist()]), classes)
+        for row in [row for row, light in self._light.items() if self.ground and self.ground.is_reversed(light)]:
+            self.keys[row] = self._describe(row, self.decoded(row))[0]
         self.report_reversed()
 
     def content(self, row: int, size: int) -> str:
-        return self._content(row, size) + " reversed" * (row in self.reversed)
-
-    def _content(self, row: int, size: int) -> str:
         """Past the reduced size, the key cannot tell."""
         if size <= image.REDUCED_SIDE or self.prepared:
             return self.keys[row]
         item = self.examples[row].item
         if isinstance(item, str) and not self.step:
-            return xxhash.xxh3_128_hexdigest(Path(item).read_bytes())
-        return xxhash.xxh3_128_hexdigest(self._decode(row, size).tobytes())
+            return self.keys[row] + xxhash.xxh3_128_hexdigest(Path(item).read_bytes())
+        return self.keys[row] + xxhash.xxh3_128_hexdigest(self._decode(row, size).tobytes())
 
     def try_load(self, rows: Sequence[int], size: int) -> list[Any]:
         """Bytes of shape (size, size, 3), or a prepared tensor as it came."""
@@ -57,12 +57,7 @@ class Pictures(Contents):
         def load(row: int) -> np.ndarray:
             pixels = self._kept.get(row) if self.prepared or size <= image.REDUCED_SIDE else None
             pixels = self._decode(row, size) if pixels is None else pixels
-            if self.prepared:
-                return pixels
-            if self.ground and self.ground.is_reversed(self._light[row] if row in self._light else light_share(pixels)):
-                self.reversed.add(row)
-                pixels = 255 - pixels
-            return image.resize(pixels, size)
+            return pixels if self.prepared else image.resize(self._on_ground(row, pixels), size)
 
         # Threads cost more than they save on thumbnails that are already decoded.
         small = size <= 64 and all(row in self._kept and self.extents[row] <= 64 for row in rows)
@@ -76,6 +71,13 @@ class Pictures(Contents):
             )
         batch = np.stack(loaded)
         return batch.transpose(0, 3, 1, 2) if batch.dtype == np.uint8 else batch
+
+    def _on_ground(self, row: int, pixels: np.ndarray) -> np.ndarray:
+        """Prediction has no `check`, so an inversion is recorded wherever it is made."""
+        if self.ground and self.ground.is_reversed(self._light[row] if row in self._light else light_share(pixels)):
+            self.reversed.add(row)
+            return 255 - pixels
+        return pixels
 
     def _decode(self, row: int, size: int = image.REDUCED_SIDE) -> np.ndarray:
         item = self._item(row)
@@ -94,6 +96,7 @@ class Pictures(Contents):
     def _describe(self, row: int, decoded: np.ndarray) -> tuple[str, float, int]:
         if not self.prepared:
             self._light[row] = light_share(decoded)
+            decoded = self._on_ground(row, decoded)  # So that an inverted copy is known for one.
         digest = xxhash.xxh3_128_hexdigest(str(decoded.shape).encode() + decoded.tobytes())
         return digest, max(decoded.shape), decoded.nbytes
 

@@ -17,6 +17,7 @@ from transferkit.inputs.kinds import AUDIO
 GAIN, SPEED, TIME_MASK, FREQUENCY_MASK = 10, 0.1, 0.15, 0.12
 TELEPHONE_BAND = (300, 3_400)
 FEWEST_RECORDINGS = 5
+FRAME = 256
 MOST_NOISE_SAMPLES = 100_000_000
 
 
@@ -35,7 +36,7 @@ class Noise:
         self.digest = xxhash.xxh3_64_hexdigest("".join(sounds.keys[row] for row in rows).encode())
         clips = (sounds.load([row], 0)[0] for row in rows)
         found = ((next(clip.blocks(MOST_NOISE_SAMPLES // len(rows))), clip.rate) for clip in clips)
-        self.recordings = [(samples, rate) for samples, rate in found if samples.any()]
+        self.recordings = [(samples, rate, _audible(samples)) for samples, rate in found if samples.any()]
         if not self.recordings:
             raise TransferkitError(f"The recordings in {folder} are silent. Give some with noise in them.")
         if len(self.recordings) < FEWEST_RECORDINGS:
@@ -45,12 +46,18 @@ class Noise:
             )
 
     def draw(self, length: int, rate: int, generator: np.random.Generator) -> np.ndarray:
-        """Recordings often have silent stretches, which would add nothing, so the loudest of a few is taken."""
-        samples, own_rate = self.recordings[generator.integers(len(self.recordings))]
+        """Recordings often have silent stretches, which would add nothing, so a piece lies around a sound."""
+        samples, own_rate, audible = self.recordings[generator.integers(len(self.recordings))]
         needed = max(round(length * own_rate / rate), 1)
-        starts = generator.integers(max(len(samples) - needed, 0) + 1, size=3)
-        piece = max((samples[start : start + needed] for start in starts), key=_level)
-        return np.asarray(signal.resample(np.resize(piece, needed), length))
+        start = max(min(generator.choice(audible) - generator.integers(needed), len(samples) - needed), 0)
+        return np.asarray(signal.resample(np.resize(samples[start : start + needed], needed), length))
+
+
+def _audible(samples: np.ndarray) -> np.ndarray:
+    """The places of peaks that are not far below the recording's average level."""
+    frames = np.abs(np.pad(samples, (0, -len(samples) % FRAME))).reshape(-1, FRAME)
+    peaks = frames.argmax(1) + FRAME * np.arange(len(frames))
+    return np.asarray(peaks[frames.max(1) > 0.3 * _level(samples)])
 
 
 def change(

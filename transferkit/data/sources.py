@@ -16,12 +16,12 @@ from transferkit.data import built_in, folders, idx, memory
 from transferkit.data.examples import Example
 from transferkit.data.listed import NO_GROUPS, Reading, read_listed
 from transferkit.data.recognition import input_type
-from transferkit.data.synthesis.drawing import PREFIX, Synthesis, alphabet_of
+from transferkit.data.synthesis.drawing import Synthesis, alphabet_of
 from transferkit.errors import TransferkitError, some
 from transferkit.inputs.audio import MOST_CHANNELS, Stretch, as_pair
 from transferkit.inputs.kinds import AUDIO, NOUNS, kind_of
 from transferkit.inputs.text import Text
-from transferkit.recipe import Recipe
+from transferkit.recipe import FONTS, Recipe
 from transferkit.split_names import TRAIN
 
 
@@ -33,7 +33,7 @@ def gather(recipe: Recipe, sources: Mapping[str, Any]) -> tuple[list[Example], s
     for split, source in sources.items():
         if source is None:
             continue
-        if split != TRAIN and str(source).startswith(PREFIX):
+        if split != TRAIN and str(source).startswith(FONTS):
             raise TransferkitError(f"{split}={source} would score the model on synthetic examples. Give real ones.")
         found = read_labelled(source, reading)
         reading = replace(reading, input=input_type(found, reading.input, reading.sample_rate), training=False)
@@ -78,8 +78,8 @@ def read_labelled(data: Any, reading: Reading) -> list[Example]:
 
 def _read_labelled(data: Any, reading: Reading) -> list[Example]:
     if isinstance(data, str | os.PathLike):
-        if str(data).startswith(PREFIX):
-            return list(reading.synthesis.examples(alphabet_of(str(data).removeprefix(PREFIX))))
+        if str(data).startswith(FONTS):
+            return list(reading.synthesis.examples(alphabet_of(str(data).removeprefix(FONTS))))
         path = Path(data).expanduser()
         if store.is_run(path):
             raise TransferkitError(f"{path} is a run, not data. To fit it again, give {path / store.RECIPE}.")

@@ -1,6 +1,5 @@
 """Whether characters are light on dark or dark on light, and turning them the way that a model knows."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,13 +28,16 @@ class Ground:
     most_ink: float
 
     @classmethod
-    def of(cls, light_shares: Sequence[float] | np.ndarray) -> "Ground | None":
-        shares = np.array(light_shares)
-        if np.isnan(shares).mean() > 0.05:
+    def of(cls, light_shares: np.ndarray, classes: np.ndarray) -> "Ground | None":
+        """A few pictures may be blank or the other way round, unless that could be a sign of their class."""
+        if np.isnan(light_shares).mean() > 0.15:
             return None
-        is_dark = bool(np.nanmedian(shares) < 0.5)
-        ink = shares if is_dark else 1 - shares
-        return cls(is_dark, float(np.nanmax(ink))) if np.nanmedian(ink) < 0.35 and np.nanmax(ink) < 0.7 else None
+        is_dark = bool(np.nanmedian(light_shares) < 0.5)
+        ink = light_shares if is_dark else 1 - light_shares
+        strays, sizes = np.bincount(classes, ink >= 0.7), np.bincount(classes)
+        if np.nanmedian(ink) >= 0.35 or (strays > np.maximum(sizes / 10, sizes > 2)).any():
+            return None
+        return cls(is_dark, float(ink[ink < 0.7].max()))
 
     def is_reversed(self, light: float) -> bool:
         return (light if self.is_dark else 1 - light) > max(self.most_ink + MARGIN, MOST_INK)

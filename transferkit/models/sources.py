@@ -58,7 +58,9 @@ def resolve(name: str, weights: str | None = None, pretrained: bool = True) -> S
         path.is_dir() and path.name != short
     ):
         source = _timm(short, download)
-    elif path.exists() or not re.fullmatch(r"\w[\w.-]*/[\w.-]+", repository := re.sub(r"^hf([-_]hub)?:", "", name)):
+    elif path.exists() or not re.fullmatch(
+        r"(?!runs/)\w[\w.-]*/[\w.-]+", repository := re.sub(r"^hf([-_]hub)?:", "", name)
+    ):
         raise TransferkitError(f"backbone={name!r} is not a run, a file of weights or a folder with a config.json.")
     else:
         source = _hub(repository, download)

@@ -12,9 +12,8 @@ import numpy as np
 from transferkit.data.examples import Example
 from transferkit.data.labels import MOST_CLASSES, ClassFolder
 from transferkit.errors import TransferkitError
-from transferkit.recipe import Recipe
+from transferkit.recipe import FONTS, Recipe
 
-PREFIX = "fonts:"
 USUAL_COUNT = 400
 MOST_EXAMPLES = 2_000_000
 SHAPES = {"handwriting": (28, 28), "photo": (32, 32)}
@@ -23,7 +22,7 @@ USUAL_FILL = 20 / 28
 
 
 def alphabet_of(written: str) -> list[str]:
-    """Single characters, and ranges such as A-Z."""
+    """Single characters, and ranges of letters or digits such as A-Z."""
 
     def spread(found: re.Match[str]) -> str:
         first, last = ord(found[1]), ord(found[2])
@@ -31,7 +30,7 @@ def alphabet_of(written: str) -> list[str]:
             raise TransferkitError(f"{found[0]} is not a range of up to {MOST_CLASSES:,} characters. Put a - last.")
         return "".join(map(chr, range(first, last + 1)))
 
-    spelt = re.sub(r"(.)-(.)", spread, unicodedata.normalize("NFC", written))
+    spelt = re.sub(r"([^\W_])-([^\W_])", spread, unicodedata.normalize("NFC", written))
     alphabet = [each for each in dict.fromkeys(spelt) if not each.isspace()]
     if not 0 < len(alphabet) <= MOST_CLASSES:
         raise TransferkitError(f"An alphabet has 1 to {MOST_CLASSES:,} characters, such as 0-9 or A-Za-z.")
@@ -76,4 +75,4 @@ class Synthesis:
                 else:
                     picture = handwriting.draw(strokes(font), shape, self.fill, generator)
                     picture = picture if self.dark_ground else 255 - picture
-                yield Example(f"{PREFIX}{character}:{number}", picture, (ClassFolder(character),), group=font.family)
+                yield Example(f"{FONTS}{character}:{number}", picture, (ClassFolder(character),), group=font.family)

@@ -1,6 +1,7 @@
 """Which fonts there are, and which of them really have a character."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -36,8 +37,10 @@ class Font:
     @cached_property
     def glyphs(self) -> dict[str, Glyph]:
         face, found = ImageFont.truetype(self.path, EM, layout_engine=ImageFont.Layout.BASIC), {}
-        heights = [-face.getbbox(each, anchor="ls")[1] for each in "xX"]
-        all_capitals = heights[0] > 0.95 * heights[1] > 0
+        small, *tall = (-face.getbbox(each, anchor="ls")[1] for each in "xXh")
+        # Among small capitals, h is no taller than x, and g does not hang below the line.
+        hanging = face.getbbox("g", anchor="ls")[3]
+        all_capitals = any(small > 0.92 * each > 0 for each in tall) or hanging < 0.15 * small
         for character in sorted(self.characters):
             mask, (_, top) = face.getmask2(character, "L", anchor="ls")
             ink = np.frombuffer(bytes(mask), np.uint8).reshape(mask.size[::-1])
@@ -86,7 +89,8 @@ def _open(path: Path, alphabet: Sequence[str]) -> Font:
         if not (index := face.get_char_index(ord(character))):
             return False
         # A font of Greek letters or signs may put them in a's place, but names them for what they are.
-        return not character.isascii() or agl.toUnicode(face.get_glyph_name(index)) in ("", character)
+        named = unicodedata.normalize("NFKC", agl.toUnicode(face.get_glyph_name(index)))
+        return named in ("", unicodedata.normalize("NFKC", character))
 
     is_writing = not _NOT_WRITING.search(f"{path.name} {face.family_name}")
     return Font(path, face.family_name, frozenset(filter(has, alphabet if is_writing else ())))

@@ -5,17 +5,21 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
+from transferkit.data.synthesis.fonts import EM
+
 MOST_POINTS = 160
 # All as shares of the glyph's size, except the angles.
 TURN, SLANT, STRETCH, BEND, TRIM, GAP = 0.12, 0.22, 0.22, 0.05, 0.14, 0.08
 PEN = (0.035, 0.1)
+# A glyph smaller than a small letter, such as a dot or a comma, is not enlarged to fill the picture.
+SMALLEST = 0.36 * EM
 _AROUND = ((-1, 0), (-1, 1), (0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1))
 
 
 @dataclass(frozen=True)
 class Strokes:
     points: np.ndarray
-    """Right and down from the centre, in a glyph of size 1."""
+    """Right and down from the centre, in a glyph of size 1 at most."""
     depths: np.ndarray
     """How far each lies from a loose end."""
 
@@ -31,7 +35,7 @@ class Strokes:
         rows, columns = np.nonzero(line)
         kept = np.linspace(0, len(rows) - 1, min(len(rows), MOST_POINTS)).astype(int)
         points = np.stack([columns, rows], 1)[kept].astype(np.float32)
-        size = max(float(np.ptp(points, axis=0).max()), 1)
+        size = max(float(np.ptp(points, axis=0).max()), SMALLEST)
         return cls((points - (points.min(0) + points.max(0)) / 2) / size, depths[rows, columns][kept] / size)
 
 
@@ -49,7 +53,8 @@ def draw(strokes: Strokes, shape: tuple[int, int], fill: float, generator: np.ra
     points = (points + waves) @ np.array([[np.exp(stretch), 0], [-slant - 0.1, 1]]) @ [[cosine, sine], [-sine, cosine]]
     box = np.array(shape[::-1]) * fill * (1 - 0.1 * uniform[8])
     radius = max(np.sqrt(box.prod()) * (PEN[0] + (PEN[1] - PEN[0]) * uniform[9] ** 1.5), 0.55)
-    points = points * ((box - 2 * radius).clip(1) / np.maximum(np.ptp(points, axis=0), 0.05)).min()
+    room = (box - 2 * radius).clip(1) * np.ptp(strokes.points, axis=0).max()
+    points = points * (room / np.maximum(np.ptp(points, axis=0), 0.05)).min()
     points += (np.array(shape[::-1]) - 1) / 2 - points.mean(0) + (uniform[10:] - 0.5) * box * 0.08
     points -= np.minimum(points.min(0), 0) + np.maximum(points.max(0) + 1 - shape[::-1], 0)
     across, down = (
