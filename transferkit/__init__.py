@@ -7,13 +7,19 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from transferkit.analysis.abstention import Abstention as Abstention
+    from transferkit.analysis.audit import Audit as Audit
     from transferkit.analysis.calibration import Calibration as Calibration
+    from transferkit.analysis.comparison import Comparison as Comparison
     from transferkit.analysis.curve import Curve as Curve
     from transferkit.analysis.detection import PrecisionRecall as PrecisionRecall
     from transferkit.analysis.diagnosis import Diagnosis as Diagnosis
     from transferkit.analysis.diagnosis import diagnose as diagnose
+    from transferkit.analysis.label_check import LabelCheck as LabelCheck
     from transferkit.analysis.metrics import Metrics as Metrics
+    from transferkit.analysis.mistakes import ErrorAnalysis as ErrorAnalysis
+    from transferkit.analysis.picking import Suggestions as Suggestions
     from transferkit.analysis.validation import ValidationCurve as ValidationCurve
+    from transferkit.api.comparing import compare as compare
     from transferkit.api.fitting import fit as fit
     from transferkit.api.previews import preview as preview
     from transferkit.api.run import Run as Run
@@ -27,6 +33,7 @@ if TYPE_CHECKING:
     from transferkit.models.loading import backbone as backbone
     from transferkit.predictions import Predictions as Predictions
     from transferkit.recipe import Recipe as Recipe
+    from transferkit.report.page import Report as Report
     from transferkit.studies.bias_variance import BiasVariance as BiasVariance
     from transferkit.studies.learning_curve import LearningCurve as LearningCurve
     from transferkit.training.datamodule import DataModule as DataModule
@@ -35,23 +42,30 @@ if TYPE_CHECKING:
 # torch and Lightning take seconds to import, so each name is imported when it is first used.
 _HOMES = {
     "Abstention": "analysis.abstention",
+    "Audit": "analysis.audit",
     "Backbone": "models.backbone",
     "BiasVariance": "studies.bias_variance",
     "Calibration": "analysis.calibration",
+    "Comparison": "analysis.comparison",
     "Curve": "analysis.curve",
     "DataModule": "training.datamodule",
     "DataWarning": "errors",
     "Diagnosis": "analysis.diagnosis",
+    "ErrorAnalysis": "analysis.mistakes",
+    "LabelCheck": "analysis.label_check",
     "LearningCurve": "studies.learning_curve",
     "Metrics": "analysis.metrics",
     "PrecisionRecall": "analysis.detection",
     "Predictions": "predictions",
     "Recipe": "recipe",
+    "Report": "report.page",
     "Run": "api.run",
+    "Suggestions": "analysis.picking",
     "TransferModel": "training.module",
     "TransferkitError": "errors",
     "ValidationCurve": "analysis.validation",
     "backbone": "models.loading",
+    "compare": "api.comparing",
     "diagnose": "analysis.diagnosis",
     "fetch": "api.weights",
     "fit": "api.fitting",

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import xxhash
+
 from transferkit.errors import TransferkitError, excerpt, some
 from transferkit.tables import column_key, read_table
 from transferkit.targets import class_name
@@ -16,6 +18,7 @@ from transferkit.targets import class_name
 _YES, _NO = ("1", "true", "yes", "y", "x"), (None, "0", "false", "no", "n")
 # A spreadsheet rounds what it shows, and may save that.
 SAME_SECONDS = 0.006
+OPENING = 300
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ def _read(path: Path, targets: Sequence[str]) -> Iterator[Correction]:
     if len(targets) == 1 and "label" in columns:
         labels = {targets[0]: columns["label"]}
     # A target may itself be called tags.
-    tags = None if any(cells is columns.get("tags") for cells in labels.values()) else columns.get("tags")
+    tags = columns.get("your_tags" if any(cells is columns.get("tags") for cells in labels.values()) else "tags")
     if ids is None or not (labels or tags or "drop" in columns):
         wanted = some(targets) if len(targets) > 1 else "label"
         raise TransferkitError(
@@ -69,11 +72,12 @@ def _read(path: Path, targets: Sequence[str]) -> Iterator[Correction]:
 
 
 def as_corrections(tags: Any, targets: Sequence[str]) -> list[Correction]:
-    """From a file, or from a mapping of each tag to the ids that have it."""
+    """From files, or from a mapping of each tag to the ids that have it."""
     if not isinstance(tags, Mapping):
-        return read_corrections([tags] if isinstance(tags, str | os.PathLike) else tags, targets)
-    listed = {tag: [ids] if isinstance(ids, str | os.PathLike | int) else ids for tag, ids in tags.items()}
-    return [Correction(str(each), tags=[str(tag)]) for tag, ids in listed.items() for each in ids]
+        listed: list[Any] = [tags] if isinstance(tags, str | os.PathLike) else list(tags or ())
+        return listed if all(isinstance(each, Correction) for each in listed) else read_corrections(listed, targets)
+    by_tag = {tag: [ids] if isinstance(ids, str | os.PathLike | int) else ids for tag, ids in tags.items()}
+    return [Correction(str(each), tags=[str(tag)]) for tag, ids in by_tag.items() for each in ids]
 
 
 def find_rows(
@@ -82,7 +86,7 @@ def find_rows(
     """For each correction, the examples that it means. One spelling of a path may be the end of the other."""
     if not corrections:
         return []
-    parts = (lambda text: (" ".join(_composed(text).split()),)) if are_texts else _folders_and_name
+    parts = (lambda text: (brief(text),)) if are_texts else _folders_and_name
     by_name: dict[str, list[tuple[tuple[str, ...], int]]] = defaultdict(list)
     for row, own in enumerate(map(parts, ids)):
         by_name[own[-1]].append((own, row))
@@ -96,6 +100,14 @@ def find_rows(
             raise TransferkitError(f"The correction for {each} could mean {listed}. Give more of its path.")
         found.append([row for _, row in near if _is_at(each.start, starts[row])])
     return found
+
+
+def brief(text: str) -> str:
+    """A text on one line, as short as names it. A long one would not fit in a page or a spreadsheet's cell."""
+    line = " ".join(_composed(text).split())
+    if len(line) <= 2 * OPENING:
+        return line
+    return f"{line[:OPENING].rstrip()}… #{xxhash.xxh3_64_hexdigest(line.encode())}"
 
 
 def _is_at(wanted: float | None, start: float | None) -> bool:

@@ -205,6 +205,12 @@ class Recipe(pydantic.BaseModel):
         }
         return cls(**settings).relocated(lambda place: path.parent / place)
 
+    @property
+    def locations(self) -> list[str]:
+        """Whatever the settings name that may be a file or a folder."""
+        listed = [place for name in LOCATION_LISTS for place in getattr(self, name) or ()]
+        return [place for name in LOCATIONS if (place := getattr(self, name))] + listed
+
     def relocated(self, move: Callable[[Path], Path]) -> "Recipe":
         """With each location moved, where there is something at the new place."""
 

@@ -79,6 +79,21 @@ class Graded:
         truth = labels if labels.dtype.kind == "f" else np.where(labels < 0, UNKNOWN, labels)
         return cls((), (), truth, labels, units, weights=weights, target=target)
 
+    @classmethod
+    def joined(cls, parts: Sequence["Graded"]) -> "Graded":
+        """Those of one model's target on different examples, with no thresholds."""
+        first, unknown = parts[0], tuple(sorted({name for part in parts for name in part.unknown}))
+        if unknown:
+            positions = {name: at for at, name in enumerate(first.classes + unknown)}
+            parts = [
+                replace(part, truth=np.array([positions[name] for name in part.names])[part.truth]) for part in parts
+            ]
+        names = [name for name, value in vars(first).items() if isinstance(value, np.ndarray) and len(parts) > 1]
+        arrays: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+        return replace(parts[0], unknown=unknown, **arrays).decided(
+            decision_for(first.target) if first.target is not None else LIKELIEST
+        )
+
     def __len__(self) -> int:
         return len(self.truth)
 
@@ -95,6 +110,14 @@ class Graded:
         if self.scores is None:
             raise TransferkitError("This needs each class's score, not only the predicted labels.")
         return self.scores
+
+    @property
+    def likelihoods(self) -> np.ndarray:
+        """The probability of each example's class; or of each of its labels being as it is."""
+        if self.truth.ndim == 2:
+            return np.where(self.truth == 1, self.probabilities, 1 - self.probabilities)
+        is_known = self.truth < len(self.classes)
+        return np.asarray(self.probabilities[np.arange(len(self)), self.truth * is_known] * is_known)
 
     def answered(self, logits: Any) -> "Graded":
         if self.target is None or isinstance(self.target, Classes):

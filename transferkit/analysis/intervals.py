@@ -38,7 +38,10 @@ class Rate:
 
     @property
     def interval(self) -> Interval:
-        return (self.value, self.value) if math.isinf(self.worth) else wilson(self.value, self.worth)
+        return self.within(Z_95)
+
+    def within(self, deviations: float) -> Interval:
+        return (self.value, self.value) if math.isinf(self.worth) else wilson(self.value, self.worth, deviations)
 
     def minus(self, other: "Rate") -> Estimate:
         """For rates on different examples, by Newcombe's method."""
@@ -59,9 +62,8 @@ class Amount(Rate):
         spread = max(spread * _widening(unit_count), standard_error(losses, np.arange(len(losses))))
         return cls(mean, (mean / spread) ** 2, len(losses))
 
-    @property
-    def interval(self) -> Interval:
-        factor = math.exp(min(Z_95 / math.sqrt(self.worth), 5))
+    def within(self, deviations: float) -> Interval:
+        factor = math.exp(min(deviations / math.sqrt(self.worth), 5))
         return self.value / factor, self.value * factor
 
 
@@ -69,8 +71,8 @@ def rate_type(metric: str) -> type[Rate]:
     return Amount if metric == ABSOLUTE_ERROR else Rate
 
 
-def wilson(rate: float, count: float) -> Interval:
-    low, high = wilson_bounds(np.array(rate), np.array(count), Z_95)
+def wilson(rate: float, count: float, deviations: float = Z_95) -> Interval:
+    low, high = wilson_bounds(np.array(rate), np.array(count), deviations)
     return float(low), float(high)
 
 

@@ -1,8 +1,8 @@
 """Scores of a classifier, with intervals that count copies and groups as what they are."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from typing import Any, ClassVar, Self
+from dataclasses import asdict, dataclass, field, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from transferkit.errors import TransferkitError, counted, fraction, some
 from transferkit.results import Result, formatter, grid, percent, span, spoken
 from transferkit.targets import class_name
 
+if TYPE_CHECKING:
+    from transferkit.analysis.audit import Audit
+
 MOST_CLASSES_SHOWN = 30
 
 
@@ -23,10 +26,20 @@ class Scores(Result):
 
     count: int
     intervals: dict[str, Interval]
+    audit: "Audit | None" = field(default=None, kw_only=True, compare=False)
+    """From `evaluate`, with audit_by."""
     headline: ClassVar[str] = "accuracy"
 
     def to_dict(self) -> dict[str, Any]:
-        return {**asdict(self), "intervals": {name: list(pair) for name, pair in self.intervals.items()}}
+        values = {name: value for name, value in asdict(replace(self, audit=None)).items() if name != "audit"}
+        values["intervals"] = {name: list(pair) for name, pair in self.intervals.items()}
+        return values | ({"audit": self.audit.to_dict()} if self.audit else {})
+
+    def __repr__(self) -> str:
+        return "\n".join([*self._lines(), *(["", repr(self.audit)] if self.audit else [])])
+
+    def _lines(self) -> list[str]:
+        raise NotImplementedError
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> Self:
@@ -62,7 +75,7 @@ class Metrics(Scores):
     """For a run that abstains, the share that it answers. The other scores count its guesses on the rest too."""
     answered_error: float | None = None
 
-    def __repr__(self) -> str:
+    def _lines(self) -> list[str]:
         guess = self.commonest_class
         facts = [
             ["Accuracy", f"{self.with_interval()} on {counted(self.count, 'example')}"],
@@ -77,7 +90,7 @@ class Metrics(Scores):
                 f"macro F1 {percent(guess['macro_f1'])}",
             ],
         ]
-        return "\n".join([*grid([fact for fact in facts if fact[1]], "<<", ""), "", *class_table(self.per_class)])
+        return [*grid([fact for fact in facts if fact[1]], "<<", ""), "", *class_table(self.per_class)]
 
 
 def conditional_facts(scores: Scores) -> list[list[str]]:
@@ -93,6 +106,10 @@ def conditional_rates(graded: Graded) -> dict[str, Rate]:
         rates["answered"] = Rate.of(answered, graded.units)
         rates |= {"answered_error": graded.part(answered).error()} if answered.any() else {}
     return rates
+
+
+def values_of(rates: Mapping[str, Rate]) -> dict[str, Any]:
+    return {name: rate.value for name, rate in rates.items()}
 
 
 def class_table(per_class: Mapping[str, Any], heading: str = "class") -> list[str]:
@@ -115,7 +132,7 @@ def class_table(per_class: Mapping[str, Any], heading: str = "class") -> list[st
 
 def measure(graded: Graded, frequencies: Mapping[Any, Any] | None = None) -> Metrics:
     """`frequencies` are the classes' expected shares in use, for which precision is then restated."""
-    truth, scores, known = graded.truth, graded.probabilities, graded.truth < len(graded.classes)
+    truth, known = graded.truth, graded.truth < len(graded.classes)
     errors = {name: graded.error(name) for name in ("accuracy", "macro_f1", "balanced_accuracy")}
     rates = {name: Rate(1 - error.value, error.worth) for name, error in errors.items()} | {"error": errors["accuracy"]}
     rates |= conditional_rates(graded)
@@ -123,7 +140,7 @@ def measure(graded: Graded, frequencies: Mapping[Any, Any] | None = None) -> Met
     share, present = float(actual.max() / len(truth)), int((actual > 0).sum())
     return Metrics(
         count=len(truth),
-        log_loss=float(-np.log(np.maximum(scores[known, truth[known]], 1e-12)).mean()) if known.any() else None,
+        log_loss=float(-np.log(np.maximum(graded.likelihoods[known], 1e-12)).mean()) if known.any() else None,
         calibration_error=Calibration(graded).error,
         intervals={name: rate.interval for name, rate in rates.items()},
         per_class=per_class(graded, errors["accuracy"].worth / len(truth), frequencies),
@@ -134,7 +151,7 @@ def measure(graded: Graded, frequencies: Mapping[Any, Any] | None = None) -> Met
             "macro_f1": 2 * share / (1 + share) / present,
         },
         unknown_classes=list(graded.unknown),
-        **{name: rate.value for name, rate in rates.items()},
+        **values_of(rates),
     )
 
 

@@ -36,7 +36,7 @@ class LabelMetrics(Scores):
     answered: float | None = None
     answered_error: float | None = None
 
-    def __repr__(self) -> str:
+    def _lines(self) -> list[str]:
         facts = [
             ["Every label right", f"{self.with_interval()} on {counted(self.count, 'example')}"],
             ["Macro F1", self.with_interval("macro_f1")],
@@ -47,7 +47,7 @@ class LabelMetrics(Scores):
             ["Log loss", f"{self.log_loss:.3f} a label"],
         ]
         lines = grid([fact for fact in facts if fact[1]], "<<", "")
-        return "\n".join([*lines, "", *metrics.class_table(self.per_class, "label")])
+        return [*lines, "", *metrics.class_table(self.per_class, "label")]
 
 
 @dataclass(frozen=True, repr=False)
@@ -69,7 +69,7 @@ class NumberMetrics(Scores):
     def error(self) -> float:
         return self.mean_absolute_error
 
-    def __repr__(self) -> str:
+    def _lines(self) -> list[str]:
         facts = [
             ["Mean absolute error", f"{self.with_interval()} on {counted(self.count, 'example')}"],
             ["Root mean squared error", amount(self.root_mean_squared_error)],
@@ -78,7 +78,7 @@ class NumberMetrics(Scores):
             ["Inside the range", self.with_interval("covered")],
             ["Guessing the median", f"gives a mean absolute error of {amount(self.median_guess_error)}"],
         ]
-        return "\n".join(grid([fact for fact in facts if fact[1]], "<<", ""))
+        return grid([fact for fact in facts if fact[1]], "<<", "")
 
 
 def scores_type(target: Target) -> type[Scores]:
@@ -110,17 +110,16 @@ def _of_labels(graded: Graded, frequencies: Mapping[Any, Any]) -> LabelMetrics:
         found = metrics.per_class(graded.one_label(position), errors["accuracy"].worth / len(graded), share)
         per_class |= {name: found[name]} if name in found else {}
     precisions = [own["average_precision"] for own in per_class.values() if own["count"]]
-    likelihoods = np.where(truth, graded.probabilities, 1 - graded.probabilities)
     return LabelMetrics(
         count=len(graded),
         intervals={name: rate.interval for name, rate in rates.items()},
         micro_f1=float(2 * (truth & chosen).sum() / mentions) if (mentions := truth.sum() + chosen.sum()) else 1.0,
         hamming_loss=float((truth != chosen).mean()),
         mean_average_precision=float(np.mean(precisions)) if precisions else None,
-        log_loss=float(-np.log(np.maximum(likelihoods, 1e-12)).mean()),
+        log_loss=float(-np.log(np.maximum(graded.likelihoods, 1e-12)).mean()),
         calibration_error=Calibration(graded).error,
         per_class=per_class,
-        **{name: rate.value for name, rate in rates.items()},
+        **metrics.values_of(rates),
     )
 
 
@@ -138,5 +137,5 @@ def _of_numbers(graded: Graded) -> NumberMetrics:
         r2=float(1 - squared.value / truth.var()) if np.ptp(truth) else None,
         mean_error=float(residuals.mean()),
         median_guess_error=float(np.abs(truth - np.median(truth)).mean()),
-        **{name: rate.value for name, rate in rates.items()},
+        **metrics.values_of(rates),
     )

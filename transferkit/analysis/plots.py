@@ -14,6 +14,7 @@ from transferkit.results import ABSOLUTE_ERROR, formatter, percent, spoken
 
 if TYPE_CHECKING:
     from transferkit.analysis.abstention import Abstention
+    from transferkit.analysis.audit import Audit
     from transferkit.analysis.calibration import Calibration
     from transferkit.analysis.curve import Curve
     from transferkit.analysis.detection import PrecisionRecall
@@ -168,6 +169,30 @@ def abstention(ax: Any, curve: "Abstention") -> Any:
         )
     ax.set(xlim=(0, 1.01), ylim=(0, 1.3 * curve.highs[curve.answered >= 0.3].max()))
     return _finish(ax)
+
+
+def numbers(ax: Any, truth: np.ndarray, answers: np.ndarray, most: int = 1_000) -> Any:
+    ax, shown = _axes(ax, "", "label", "answer", ""), slice(None, None, len(truth) // most + 1)
+    ax.plot(*[[truth.min(), truth.max()]] * 2, ":", color=COLOURS["baseline"])
+    ax.plot(truth[shown], answers[shown], ".", color=COLOURS["train"], alpha=0.5)
+    return ax
+
+
+def audit(ax: Any, result: "Audit", most: int = 20) -> Any:
+    is_number = result.cases.is_number
+    ax = _axes(ax, "Error by group", "error, with 95% intervals that hold together", "", "x" * (not is_number))
+    shown = [
+        (column, each) for column, own in result.groups.items() for each in own[: max(most // len(result.groups), 2)]
+    ]
+    worse = {(each.column, each.group) for each in result.findings}
+    for row, (column, group) in enumerate(shown):
+        error, colour = group.scores["error"], COLOURS["dev" if (column, group.name) in worse else "train"]
+        ax.errorbar(
+            error.value, row, xerr=[[error.value - error.low], [error.high - error.value]], fmt="o", color=colour
+        )
+    ax.set_yticks(range(len(shown)), [f"{column}={each.name}"[-30:] for column, each in shown], parse_math=False)
+    ax.set(xlim=(0, None), ylim=(max(len(shown), 1) - 0.5, -0.5))
+    return ax
 
 
 def _error_axes(ax: Any, title: str, across: str, metric: str) -> Any:

@@ -1,22 +1,30 @@
 """A run applied to new inputs: predictions, embeddings and scores."""
 
+import os
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import compress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from transferkit.analysis.audit import Audit
+from transferkit.analysis.cases import Cases, Roster, with_groups
 from transferkit.analysis.graded import Graded
 from transferkit.analysis.objective import error_weights
 from transferkit.analysis.other_metrics import measure
+from transferkit.api.describing import short_embeddings
+from transferkit.corrections import Correction, as_corrections
 from transferkit.data import splits, windows
 from transferkit.data.answers import Answers
 from transferkit.data.contents import Contents, report_unreadable
+from transferkit.data.correcting import corrected
 from transferkit.data.examples import Example, columns_of, metadata_names, weights_of
 from transferkit.data.listed import Reading
 from transferkit.data.recognition import contents_of, input_type
 from transferkit.data.sources import read_labelled, read_unlabelled
 from transferkit.errors import TransferkitError, counted, note, some
-from transferkit.inputs.ground import Ground
 from transferkit.inputs.kinds import AUDIO, CONTENTS
 from transferkit.predictions import with_metadata
 from transferkit.progress import say, track
@@ -31,55 +39,115 @@ if TYPE_CHECKING:
 
 def predictions(run: "Run", inputs: Any, top_k: int, classes: Any, **options: Any) -> Iterator[Any]:
     allowed = None if classes is None else _allowed(run.targets, classes)
-    for part, columns in _parts(run, inputs, **options):
+    for part, columns in parts(run, inputs, **options):
         yield run.predictor.predictions(part, run.decisions, top_k, columns, allowed)
 
 
 def embeddings(run: "Run", inputs: Any, **options: Any) -> Iterator[dict[str, Any]]:
-    for part, columns in _parts(run, inputs, **options):
+    for part, columns in parts(run, inputs, **options):
         ids = [str(example.id) for example in part.examples]
         own = {part.heading: ids, "embedding": part.features.cpu().numpy(), "error": part.errors}
         yield with_metadata(own, columns_of(part.examples, columns))
 
 
 def evaluate(
-    run: "Run", data: Any, split: str | None, skip: bool, frequencies: Mapping[Any, float] | None, rate: int | None
+    run: "Run", data: Any, split: str | None, frequencies: Any, auditing: dict[str, Any], **options: Any
 ) -> Any:
-    reading, recipe = _reading(run, rate), run.recipe
-    examples = _choose_split(read_labelled(data, reading), split)
+    found = {}
+    for name, own in cases(run, data, split, **options).items():
+        shares = frequencies
+        if isinstance(frequencies, Mapping) and len(run.targets) > 1:
+            shares = {key: share for key, share in frequencies.items() if str(key) in run.targets[name].names} or None
+        is_audited = run.recipe.audit_by or any(each is not None for each in auditing.values())
+        found[name] = replace(measure(own.graded, shares), audit=audit(run, own, **auditing) if is_audited else None)
+    return ByTarget.or_only(found, run.targets)
+
+
+def audit(run: "Run", own: Cases, by: Any = None, max_gap: Any = None, positive_class: Any = None) -> Audit:
+    """What is not given is as in the run's recipe, whose limit is for its own columns alone."""
+    max_gap = run.recipe.max_gap if max_gap is None and by is None else max_gap
+    if positive_class is None or (len(run.targets) > 1 and class_name(positive_class) not in own.graded.classes):
+        positive_class = run.rules(own.target).positive_class
+    return Audit(own, by=by or run.recipe.audit_by, max_gap=max_gap, positive_class=positive_class)
+
+
+def cases(
+    run: "Run",
+    data: Any,
+    split: str | None,
+    *,
+    skip_unreadable: bool = False,
+    sample_rate: int | None = None,
+    corrections: Any = None,
+    describing: bool = False,
+    new: bool = False,
+) -> dict[str, Cases]:
+    """By target. `describing` adds embeddings and properties, and `new` leaves out what the run trained on."""
+    reading, recipe = _reading(run, sample_rate), run.recipe
+    examples = corrected(
+        read_labelled(data, reading), _corrections(run, data, corrections), list(run.targets), corrections is not None
+    )
+    examples = _choose_split(examples, split)
     examples, answers = Answers.read(examples, run.targets, ()).only_labelled(examples)
     answers.report_unknown(run.targets, "The data")
     contents = _contents(run, examples, reading)
     if failures := contents.check():
-        report_unreadable(contents, failures, skip)
-    rows = np.array([row for row in range(len(examples)) if row not in failures])
-    keys = [contents.keys[row] for row in rows]
-    trained = {key for key, split in zip(run.examples["digest"], run.examples["split"], strict=True) if split == TRAIN}
-    if seen := sum(key in trained or key in run.backbone.tuned_on for key in keys):
-        note(f"{seen:,} of these {counted(len(keys), contents.noun)} were also in training, which flatters the score.")
-    groups = [examples[row].group for row in rows]
-    known = {group for group, split in zip(run.examples["group"], run.examples["split"], strict=True) if split == TRAIN}
-    if not seen and (shared := sorted(map(str, known.intersection(groups) - {None}))):
-        note(f"The data shares groups or recordings with training, so its score may flatter: {some(shared)}.")
-    parts = []
+        report_unreadable(contents, failures, skip_unreadable)
+    rows = _unflattering(run, contents, [row for row in range(len(examples)) if row not in failures], new)
+    scored, embeddings = [], []
     with track("Predicting", len(examples)) as advance:
         for part in run.predictor.parts(contents):
-            parts.append(run.predictor.scores(part))
+            scored.append(run.predictor.scores(part))
+            embeddings += [short_embeddings(run.predictor.head, part.features)] if describing else []
             advance(len(part.examples))
     contents.report_reversed()
-    units, _ = splits.find_units(list(map(contents.kinship, rows)), groups, 0)
+    groups = [example.group for example in examples]
+    roster = Roster(
+        [str(example.id) for example in examples],
+        contents.heading,
+        with_groups(columns_of(examples, metadata_names(examples)), groups, recipe.group_column),
+        np.concatenate(embeddings) if describing else None,
+        contents.properties(rows.tolist()) if describing else {},
+        digests=contents.keys,
+        starts=starts if any(starts := [example.start for example in examples]) else None,
+    )
+    units, _ = splits.find_units(list(map(contents.kinship, rows)), [groups[row] for row in rows], 0)
     own, found = weights_of([examples[row] for row in rows], recipe.weight_column), {}
     for name, labels in answers.part(rows).columns.items():
-        target, scores = run.targets[name], np.concatenate([part[name] for part in parts])[rows]
+        scores = np.concatenate([part[name] for part in scored])[rows]
         weights = own if recipe.weight_column else error_weights(recipe.aim, labels, None, recipe.class_weights)
-        shares = frequencies
-        if isinstance(frequencies, Mapping) and len(run.targets) > 1:
-            shares = {key: share for key, share in frequencies.items() if str(key) in target.names} or None
-        if graded := Graded.against(target, scores, labels, units, weights):
-            found[name] = measure(graded.decided(run.decisions[name]), shares)
+        if graded := Graded.against(run.targets[name], scores, labels, units, weights, rows):
+            labelled = replace(roster, labels=answers.columns[name])
+            found[name] = Cases(graded.decided(run.decisions[name]), labelled, examples[0].split or "", name)
     if not found:
         raise TransferkitError("No example that can be read has a label.")
-    return ByTarget.or_only(found, run.targets)
+    return found
+
+
+def _corrections(run: "Run", data: Any, given: Any) -> list[Correction]:
+    """The run's own are for its own data, since other data may have files of the same names."""
+    if given is not None:
+        return as_corrections(given, list(run.targets))
+    if not isinstance(data, str | os.PathLike):
+        return []
+    place, homes = Path(data).expanduser().resolve(), (Path(each).resolve() for each in run.recipe.locations)
+    return run.corrections if any(place.is_relative_to(home) for home in homes) else []
+
+
+def _unflattering(run: "Run", contents: Contents, rows: list[int], new: bool) -> np.ndarray:
+    """Say if the run knows some of these examples; with `new`, leave those out."""
+    training = [split == TRAIN for split in run.examples["split"]]
+    trained = run.backbone.tuned_on.union(compress(run.examples["digest"], training))
+    others = [row for row in rows if contents.keys[row] not in trained]
+    if new and not others:
+        raise TransferkitError(f"{run.name} trained on all of these {contents.noun}s. Give others.")
+    if seen := len(rows) - len(others):
+        effect = "and are left out" if new else "which flatters the score"
+        note(f"{seen:,} of these {counted(len(rows), contents.noun)} were also in training, {effect}.")
+    known = set(compress(run.examples["group"], training)) - {None}
+    if not seen and (shared := sorted(map(str, known.intersection(contents.examples[row].group for row in rows)))):
+        note(f"The data shares groups or recordings with training, so its score may flatter: {some(shared)}.")
+    return np.array(others if new else rows)
 
 
 def _allowed(targets: Targets, classes: Any) -> np.ndarray:
@@ -105,14 +173,12 @@ def _reading(run: "Run", sample_rate: int | None) -> Reading:
 
 
 def _contents(run: "Run", examples: list[Example], reading: Reading) -> Contents:
-    kind, ground = input_type(examples, reading.input), run.record.get("ground")
-    return contents_of(
-        examples, kind, step=run.step, sample_rate=reading.sample_rate, ground=ground and Ground(**ground)
-    )
+    kind = input_type(examples, reading.input)
+    return contents_of(examples, kind, step=run.step, sample_rate=reading.sample_rate, ground=run.ground)
 
 
-def _parts(
-    run: "Run", inputs: Any, window: float | None, hop: float | None, sample_rate: int | None
+def parts(
+    run: "Run", inputs: Any, window: float | None = None, hop: float | None = None, sample_rate: int | None = None
 ) -> Iterator[tuple["Part", list[str]]]:
     """Each with the names of the columns to pass on."""
     reading, failures = _reading(run, sample_rate), []

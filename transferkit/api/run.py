@@ -12,11 +12,13 @@ import numpy as np
 from transferkit import store
 from transferkit.analysis.abstention import Abstention
 from transferkit.analysis.calibration import Calibration
+from transferkit.analysis.cases import Roster
 from transferkit.analysis.detection import PrecisionRecall
 from transferkit.analysis.graded import Graded
 from transferkit.analysis.metrics import Scores
 from transferkit.analysis.other_metrics import scores_type
-from transferkit.api import applying, curves, summary
+from transferkit.analysis.picking import Suggestions
+from transferkit.api import applying, curves, inspecting, suggesting, summary
 from transferkit.api.findings import (
     Findings,
     errors_by_target,
@@ -33,17 +35,18 @@ from transferkit.corrections import Correction
 from transferkit.data.contents import Step
 from transferkit.decision import Decision, decision_for
 from transferkit.errors import TransferkitError, some
+from transferkit.inputs.ground import Ground
 from transferkit.inputs.kinds import TEXT
 from transferkit.predictions import Predictions, Rows
 from transferkit.recipe import DECISION_SETTINGS, THRESHOLD_RULES, Recipe
 from transferkit.results import ByTarget, Result
-from transferkit.split_names import SPLIT_NAMES
 from transferkit.tables import read_table
 from transferkit.targets import Number, as_targets, folded, label_headings, pick, spans, unfolded
 
 if TYPE_CHECKING:
     from transferkit.inference.predictor import Predictor
     from transferkit.models.backbone import Backbone
+    from transferkit.report.page import Report
 
 
 def load(
@@ -82,7 +85,7 @@ class Run(Result):
         preprocess: Step | None = None,
     ) -> None:
         self.record = store.read_record(path)
-        self._shown_path, self.path = path, path.absolute()
+        self.name, self.path = str(path), path.absolute()
         self.recipe = Recipe.read(path / store.RECIPE)
         """The settings, with what was chosen in place of each "auto"."""
         self.targets = as_targets(self.record["targets"])
@@ -111,6 +114,19 @@ class Run(Result):
     def given(self) -> Recipe:
         """The settings as they were given, with "auto" where a choice was left to the fit."""
         return self.recipe.replace(**dict.fromkeys(self.record["automatic"], "auto"))
+
+    @property
+    def ground(self) -> Ground | None:
+        return Ground(**stored) if (stored := self.record.get("ground")) else None
+
+    @cached_property
+    def roster(self) -> Roster:
+        self.check_current()
+        return inspecting.roster_of(self)
+
+    def tables(self, target: str) -> Mapping[str, Graded]:
+        """The stored predictions, by split."""
+        return self._findings[target].tables
 
     @property
     def corrections(self) -> list[Correction]:
@@ -209,13 +225,65 @@ class Run(Result):
         skip_unreadable: bool = False,
         frequencies: Mapping[Any, float] | None = None,
         sample_rate: int | None = None,
+        corrections: Any = None,
+        audit_by: str | Sequence[str] | None = None,
+        max_gap: float | Mapping[str, float] | None = None,
     ) -> Any:
         """Score labelled data. Of data that is divided into splits, the default is test, or failing that dev.
 
-        `frequencies` gives classes' expected shares in use, for which precision is then restated.
+        `frequencies` gives classes' expected shares in use, for which precision is then restated. The last three
+        are as in a recipe, and by default the run's; the result's `audit.passed` says whether `max_gap` is kept.
         """
         data = data if labels is None else (data, labels)
-        return applying.evaluate(self, data, split, skip_unreadable, frequencies, sample_rate)
+        options = {"skip_unreadable": skip_unreadable, "sample_rate": sample_rate, "corrections": corrections}
+        return applying.evaluate(self, data, split, frequencies, {"by": audit_by, "max_gap": max_gap}, **options)
+
+    def errors(self, data: Any = None, *, split: str | None = None, tags: Any = None) -> Any:
+        """What the mistakes on held-out examples, or on other labelled `data`, have in common, as `tk.ErrorAnalysis`.
+
+        `tags` is a file such as the report's, or maps each tag to the paths or texts that have it.
+        """
+        return ByTarget.or_only(inspecting.errors(self, data, split, tags), self.targets)
+
+    def check_labels(self, data: Any = None, *, split: str | None = None, refit: bool = True) -> Any:
+        """Likely wrong labels, duplicates and outliers, in every split or in other `data`, as `tk.LabelCheck`.
+
+        `refit=False` uses only the scores that the run holds, and so needs neither its data nor torch.
+        """
+        return ByTarget.or_only(inspecting.label_checks(self, data, split, refit), self.targets)
+
+    def audit(
+        self,
+        data: Any = None,
+        *,
+        by: str | Sequence[str] | None = None,
+        max_gap: float | Mapping[str, float] | None = None,
+        positive_class: Any = None,
+        split: str | None = None,
+    ) -> Any:
+        """Scores by group, on held-out examples or on other labelled `data`, as `tk.Audit`."""
+        found = inspecting.audits(self, data, split, by=by, max_gap=max_gap, positive_class=positive_class)
+        return ByTarget.or_only(found, self.targets)
+
+    def suggest(
+        self, pool: Any, count: int = 100, *, like: Any = None, tags: Any = None, sample_rate: int | None = None
+    ) -> Suggestions:
+        """The examples in `pool` most worth labelling: overall, or `like` a class, a theme of `errors` or a tag."""
+        return suggesting.suggest(self, pool, count, like, tags, sample_rate=sample_rate)
+
+    def report(
+        self,
+        out: str | os.PathLike[str] | None = None,
+        *,
+        baseline_error: float | Mapping[str, float] | None = None,
+        split: str | None = None,
+        tags: Any = None,
+        data: Any = None,
+    ) -> "Report":
+        """Write one HTML page, by default report.html in the run. It trains nothing. `data` is the run's, if moved."""
+        from transferkit.api import reporting
+
+        return reporting.report(self, out, baseline_error, split, tags, data)
 
     def diagnose(
         self,
@@ -334,14 +402,9 @@ class Run(Result):
         return findings_of(tables, self.examples, self.recipe, self.record)
 
     def _held_out(self, split: str | None, target: str | None) -> Graded:
-        own = self._findings[pick(self.targets, target)]
-        if isinstance(own.target, Number):
-            raise TransferkitError(f"This needs classes or labels, and {own.name} is a number.")
-        wanted = SPLIT_NAMES.get(split, split) if split else self.record["chosen_on"]
-        if wanted not in own.tables:
-            cause = f"split={split!r}" if split else "This needs held-out examples"
-            raise TransferkitError(f"{cause}, but the run has predictions only for {some(own.tables)}.")
-        return own.tables[wanted].decided(self.decisions[own.name])
+        if isinstance(self.targets[name := pick(self.targets, target)], Number):
+            raise TransferkitError(f"This needs classes or labels, and {name} is a number.")
+        return inspecting.stored(self, name, split, self.record["chosen_on"])[1]
 
     def predictions(self, target: str | None = None) -> Predictions:
         """What was predicted during the fit. Its metadata says each row's split and given label, and which model."""
@@ -366,7 +429,7 @@ class Run(Result):
         )
 
     def summary(self) -> str:
-        return summary.describe(self._shown_path, self)
+        return summary.describe(self)
 
     def to_dict(self) -> dict[str, Any]:
         shown = ("automatic", "counts", "decision", "diagnosis", "metrics", "notes", "targets", "trials", "versions")

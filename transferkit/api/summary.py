@@ -1,6 +1,5 @@
 """What a fit chose and how well it does, in a few lines."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from transferkit.analysis import wording
@@ -25,7 +24,8 @@ _SPLITS = {
 }
 
 
-def describe(path: Path, run: "Run") -> str:
+def choices(run: "Run") -> list[tuple[str, str, str]]:
+    """Each setting, its value with a star if that was chosen automatically, and its meaning."""
     recipe, record = run.recipe, run.record
     automatic, licence = record["automatic"], record["backbone"]["architecture"]["licence"]
     meanings = {
@@ -49,11 +49,20 @@ def describe(path: Path, run: "Run") -> str:
         and (name != "augment" or recipe.views)
         and (name != "views" or recipe.views or record["input"] == IMAGE)
     }
+    return [(name, value, meanings[name]) for name, value in shown.items()]
+
+
+def subject(run: "Run") -> str:
+    record = run.record
     count = counted(record["counts"]["train"], f"training {NOUNS[record['input']]}")
     count += f" and {made:,} synthetic ones" if (made := record["counts"].get("synthetic")) else ""
-    lines = [f"{path}: {count}, {in_words(run.targets)}", ""]
-    lines += [f"  {name:16}{value:8}  {meanings[name]}".rstrip() for name, value in shown.items()]
-    lines += ["  * chosen automatically; each can be set by hand"] if automatic else []
+    return f"{count}, {in_words(run.targets)}"
+
+
+def describe(run: "Run") -> str:
+    recipe, record, lines = run.recipe, run.record, [f"{run.name}: {subject(run)}", ""]
+    lines += [f"  {name:16}{value:8}  {meaning}".rstrip() for name, value, meaning in choices(run)]
+    lines += ["  * chosen automatically; each can be set by hand"] if record["automatic"] else []
     if str(recipe.data).startswith(FONTS):
         lines.append("  Only a dev or test set of yours says how well real characters are read.")
     if step := record.get("preprocess"):

@@ -10,12 +10,17 @@ import click
 
 from transferkit import __version__
 from transferkit.cli.diagnosing import curve, diagnose, threshold
+from transferkit.cli.inspecting import audit, compare, errors, labels, report, suggest
 from transferkit.cli.modelling import cache, embed, evaluate, fetch, fit, predict, preview, synthesize
 from transferkit.errors import DataWarning, TransferkitError
 
 
 @click.group(
-    commands=[fit, evaluate, predict, embed, diagnose, curve, threshold, preview, synthesize, fetch, cache],
+    commands=[
+        *(fit, evaluate, predict, embed, preview, synthesize, fetch, cache),
+        *(diagnose, curve, threshold),
+        *(errors, labels, suggest, audit, compare, report),
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, prog_name="transferkit")

@@ -1,7 +1,6 @@
 """Commands that train a model and apply it."""
 
 import json
-import os
 import sys
 from contextlib import nullcontext
 from pathlib import Path
@@ -9,11 +8,23 @@ from typing import Any
 
 import click
 
-from transferkit import store
-from transferkit.cli.options import as_json, given, in_windows, open_run, opens_run, quiet, settings, show
+from transferkit.cli.options import (
+    as_json,
+    check_output,
+    fail_unless,
+    given,
+    in_windows,
+    located,
+    open_run,
+    opens_run,
+    quiet,
+    settings,
+    show,
+)
 from transferkit.errors import TransferkitError
 from transferkit.progress import showing
 from transferkit.recipe import Recipe
+from transferkit.targets import unfolded
 
 
 @click.command()
@@ -45,15 +56,21 @@ def fit(source: str | None, overwrite: bool, as_json: bool, **options: Any) -> N
     metavar="CLASS=SHARE",
     help="A class's share in use, for which to restate precision.",
 )
+@settings("corrections", "audit_by", "max_gap")
 @as_json
 def evaluate(
-    data: str, split: str | None, skip_unreadable: bool, frequencies: tuple[str, ...], as_json: bool, **opening: Any
+    run: Path, device: str, precision: str, data: str, frequencies: tuple[str, ...], as_json: bool, **options: Any
 ) -> None:
-    """Score a run on labelled data."""
+    """Score a run on labelled data. The status is 1 if groups differ by more than max_gap."""
     if not all("=" in each for each in frequencies):
         raise TransferkitError("--frequency takes a class and its share, such as defect=0.01.")
     shares = dict(each.rsplit("=", 1) for each in frequencies) or None
-    show(open_run(**opening).evaluate(data, split=split, skip_unreadable=skip_unreadable, frequencies=shares), as_json)
+    opened, options["corrections"] = (
+        open_run(run, device, precision),
+        Recipe(corrections=options["corrections"]).corrections,
+    )
+    show(result := opened.evaluate(data, frequencies=shares, **options), as_json)
+    fail_unless(all(each.audit.passed for each in unfolded(result, opened.targets).values() if each.audit))
 
 
 @click.command()
@@ -75,7 +92,7 @@ def predict(
     """Answer for files, folders, a table's rows or texts in quotes."""
     from transferkit import tables
 
-    _check_output(out, inputs, (".csv", ".tsv", ".txt", ".parquet", ""))
+    check_output(out, inputs, (".csv", ".tsv", ".txt", ".parquet", ""))
     readable = []
 
     def columns(part: Any) -> dict[str, Any]:
@@ -84,7 +101,7 @@ def predict(
 
     parts = map(
         columns,
-        open_run(**opening).predict_batches(_located(inputs), top_k=top_k, classes=classes, window=window, hop=hop),
+        open_run(**opening).predict_batches(located(inputs), top_k=top_k, classes=classes, window=window, hop=hop),
     )
     if out:
         tables.write_table(out, parts)
@@ -105,23 +122,8 @@ def embed(inputs: tuple[str, ...], window: float | None, hop: float | None, out:
     """Write the features that a run's head sees."""
     from transferkit.api.embeddings import write_embeddings
 
-    _check_output(out, inputs, (".parquet", ".csv", ".tsv", ".npy"))
-    write_embeddings(out, open_run(**opening).embed_batches(_located(inputs), window=window, hop=hop))
-
-
-def _located(inputs: tuple[str, ...]) -> list[str | Path]:
-    from transferkit.data.sources import as_location
-
-    return [as_location(each) for each in inputs]
-
-
-def _check_output(out: Path | None, inputs: tuple[str, ...], suffixes: tuple[str, ...]) -> None:
-    if out and (out.is_dir() or out.suffix.lower() not in suffixes):
-        raise TransferkitError(f"--out {out} must name a file that ends in {', '.join(filter(None, suffixes))}.")
-    if out and out.name in store.FILES and store.is_run(out.parent):
-        raise TransferkitError(f"--out {out} is a part of that run, and would be lost. Choose another name.")
-    if out and out.exists() and any(os.path.exists(each) and out.samefile(each) for each in inputs):
-        raise TransferkitError(f"--out {out} is also an input, and would be lost. Choose another name.")
+    check_output(out, inputs, (".parquet", ".csv", ".tsv", ".npy"))
+    write_embeddings(out, open_run(**opening).embed_batches(located(inputs), window=window, hop=hop))
 
 
 @click.command()

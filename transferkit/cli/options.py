@@ -1,12 +1,16 @@
 """Options and output that the commands share."""
 
 import json
-from collections.abc import Callable
+import os
+import sys
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
+from transferkit import store
+from transferkit.errors import TransferkitError
 from transferkit.progress import showing
 from transferkit.recipe import Recipe, allowed_values
 
@@ -63,3 +67,24 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
 
 def show(result: Any, as_json: bool) -> None:
     click.echo(json.dumps(result.to_dict(), indent=1) if as_json else repr(result))
+
+
+def located(inputs: tuple[str, ...]) -> list[str | Path]:
+    from transferkit.data.sources import as_location
+
+    return [as_location(each) for each in inputs]
+
+
+def check_output(out: Path | None, inputs: Sequence[str], suffixes: tuple[str, ...]) -> None:
+    if out and (out.is_dir() or out.suffix.lower() not in suffixes):
+        raise TransferkitError(f"--out {out} must name a file that ends in {', '.join(filter(None, suffixes))}.")
+    if out and out.name in store.FILES and store.is_run(out.parent):
+        raise TransferkitError(f"--out {out} is a part of that run, and would be lost. Choose another name.")
+    if out and out.exists() and any(os.path.exists(each) and out.samefile(each) for each in inputs):
+        raise TransferkitError(f"--out {out} is also an input, and would be lost. Choose another name.")
+
+
+def fail_unless(passed: bool) -> None:
+    """Status 1 says that all went well, but a model missed a limit."""
+    if not passed:
+        sys.exit(1)

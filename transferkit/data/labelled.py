@@ -93,6 +93,8 @@ class Labelled:
             self.units[rows] = units + self.units.max() + 1
         self.unseen = ~self.synthetic & [not example.trains_only for example in self.examples]
         """Which examples may judge a model."""
+        self.stored_rows = np.arange(len(self.examples))
+        """Where each example stands in its run's files."""
         self.drawn: tuple[str, ...] = ()
         """The splits that were taken out of the training data here, and so are known to be like it."""
         self._handle_copies()
@@ -201,11 +203,11 @@ class Labelled:
         self.splits[~self.synthetic], missing = LEFT_OUT, []
         self.units[self.synthetic] += max(stored["unit"])
         columns = (stored[column] for column in ("id", "digest", "split", "unit", *label_headings(self.targets)))
-        for name, key, split, unit, *labels in zip(*columns, strict=True):
+        for position, (name, key, split, unit, *labels) in enumerate(zip(*columns, strict=True)):
             own = waiting[key, tuple(tuple(label) if isinstance(label, list) else label for label in labels)]
             if split in wanted and own:
                 row = own.popleft()
-                self.splits[row], self.units[row] = split, unit
+                self.splits[row], self.units[row], self.stored_rows[row] = split, unit, position
             elif split in wanted:
                 missing.append(excerpt(name, 200))
         if not missing:

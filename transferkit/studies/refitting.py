@@ -76,13 +76,14 @@ class Refitter:
         }
 
     def out_of_fold(self) -> Scored | None:
-        """Every training example's scores from a head on the frozen layers that did not see its unit."""
+        """Every training example's scores from a head on the frozen layers that did not see its unit.
+
+        A wrong label sways a kernel head only nearby, so it finds more of them than a linear one does.
+        """
         recipe, train = self.judge.recipe, self.judge.labelled.rows(TRAIN)
-        # The search's own choices are known only where it kept the head that it solved.
-        kind, strength = ("kernel", None) if recipe.epochs else (recipe.head, float(recipe.regularization))
         rows, views = Rows(train, train[:0]), 0 if recipe.epochs else int(recipe.views)
         (problems,) = self.judge.problems(self.backbone, [self.backbone.place], rows, views)
-        return Scored.of(rows, solve(problems, kind, strength).held_out)
+        return Scored.of(rows, solve(problems, "kernel").held_out)
 
     def _usual_values(self, setting: str) -> Sequence[Any]:
         if setting == "backbone":
