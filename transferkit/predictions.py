@@ -209,7 +209,7 @@ def together(parts: dict[str, Predictions]) -> Any:
     return joint if others else first
 
 
-def with_metadata(own: dict[str, Any], metadata: dict[str, list[Any]]) -> dict[str, Any]:
+def with_metadata(own: dict[str, Any], metadata: dict[str, Any]) -> dict[str, Any]:
     """Add a user's columns. One that has the name of one of ours, such as label, becomes given_label."""
     columns, reserved = dict(own), {column_key(name) for name in own}
     for name, values in metadata.items():

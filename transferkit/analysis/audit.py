@@ -20,6 +20,8 @@ from transferkit.tables import column_key
 SCORES = ("error", "precision", "recall")
 FEWEST = 10
 """A score of fewer examples is shown, but is no part of a gap."""
+LEAST_RATIO = 1.25
+"""In a large set any difference is clear, so a finding also needs this many times the others' mistakes."""
 MOST_GROUPS, MOST_PRINTED = 2_000, 20
 
 
@@ -197,7 +199,7 @@ class Audit(Result):
             tests |= {"precision": (graded.wrong, graded.chosen == self._scorer.positive)}
             tests |= {"recall": (graded.wrong, graded.truth == self._scorer.positive)}
         for score, (events, among) in tests.items():
-            test = slices.Test(events, graded.units, np.zeros(len(cases), int), 1.25, 0.05 / len(tests))
+            test = slices.Test(events, graded.units, np.zeros(len(cases), int), LEAST_RATIO, slices.LEVEL / len(tests))
             for each in test.excesses(partitions, among):
                 inside, outside = (
                     self._scorer.rates(np.flatnonzero(side))[score].value for side in (each.inside, ~each.inside)

@@ -126,7 +126,7 @@ class Comparison(Result):
             interval = span(each.interval, show) if each.interval else ""
             cells = (show(each.scores[name], name) for name in others)
             rows.append([each.run, show(each.scores[self.optimize]), interval, *cells, unmet and f"misses: {unmet}"])
-        judged = f"Judged on {counted(self.count, f'{self.source} example')} that no run trained on."
+        judged = f"Judged on {counted(self.count, f'{self.source} example')} that the runs share."
         table = grid(rows, "<" + ">" * (len(others) + 2) + "<")
         return "\n".join([wrap(self.verdict), "", *table, "", *map(wrap, [judged, *self.remarks])])
 

@@ -58,6 +58,8 @@ class LabelCheck(Result):
         few = self.suspect_count < FEWEST_FOR_PATTERN
         self.pattern = "concentrated" if self.concentrations else "too_few" if few else "random"
         self.oddities, self.not_checked = Oddities.of(cases.roster), list(not_checked)
+        if cases.source and cases.roster.splits:
+            self.oddities = self.oddities.involving(np.array(cases.roster.splits) == cases.source)
         if not self.oddities.compared:
             self.not_checked.append("Near-duplicates and outliers. They need the embeddings of 20 examples.")
 
@@ -114,7 +116,8 @@ class LabelCheck(Result):
             counts = Counter(splits[row] for row in self.cases.rows[self.is_suspect])
             text += ": " + ", ".join(f"{count:,} in {split}" for split, count in counts.most_common())
         patterns = {
-            "concentrated": f"They are concentrated: {'; '.join(self.concentrations)}. Look for a common cause.",
+            "concentrated": f"They are concentrated: {'; '.join(self.concentrations)}. "
+            "Look for a common cause; a part that is hard for the model shows this way too.",
             "random": "They look random: no class or slice has clearly more than its share.",
             "too_few": "That is too few to show a pattern.",
         }
@@ -140,6 +143,10 @@ class LabelCheck(Result):
         )
         leaking = any(each["across_splits"] and "left_out" not in each["splits"] for each in pairs)
         return text + "." + " Those across splits flatter the score: drop one of each." * leaking
+
+    @property
+    def outliers_headline(self) -> str:
+        return f"{counted(len(self.oddities.outliers), 'outlier')}, far from all other examples"
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write every checked example, the likeliest to be wrong first, as CSV, TSV or Parquet."""
@@ -175,7 +182,7 @@ class LabelCheck(Result):
         lines += ["", wrap(self.duplicates_headline)]
         lines += [f"  {(' = ' if each['exact'] else ' ~ ').join(each['examples'])}" for each in self.duplicates[:5]]
         if outliers := [cases.roster.name(row) for row in self.oddities.outliers]:
-            lines += ["", wrap(f"{counted(len(outliers), 'outlier')}, unlike any other example: {some(outliers)}.")]
+            lines += ["", wrap(f"{self.outliers_headline}: {some(outliers)}.")]
         return "\n".join(
             lines
             + (["", "Not checked"] if self.not_checked else [])
@@ -191,7 +198,7 @@ class LabelCheck(Result):
             partitions += [slices.Partition("suggested", graded.names, graded.chosen)]
         if splits := cases.roster.splits:
             partitions += [slices.Partition.of("split", [splits[row] for row in cases.rows])]
-        test = slices.Test(self.is_suspect, graded.units, np.zeros(len(cases), int), least_ratio=2, level=0.01)
+        test = slices.Test(self.is_suspect, graded.units, np.zeros(len(cases), int), least_ratio=2)
         for each in test.distinct(partitions, MOST_PATTERNS):
             found = np.flatnonzero(self.is_suspect & each.inside)
             text = f"{each.title} has {percent(each.inside.mean())} of the examples and {len(found):,} of them"

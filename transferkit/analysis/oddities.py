@@ -9,7 +9,7 @@ import numpy as np
 from transferkit.analysis.cases import Roster
 from transferkit.analysis.neighbours import NEIGHBOURS, nearest
 
-NEAR = 0.45
+NEAR = 0.4
 """A near-copy lies within this share of the usual distance to a nearest neighbour, both around it and overall."""
 # In robust deviations of the logarithm of the distance to a few neighbours, and as a multiple of the usual one.
 FAR_DEVIATIONS, FAR_RATIO = 3.5, 1.5
@@ -34,6 +34,11 @@ class Oddities:
     """Each with its distance from others as a multiple of the usual one, the furthest first."""
     compared: bool
     """Whether there were enough embeddings to find more than exact copies."""
+
+    def involving(self, wanted: np.ndarray) -> "Oddities":
+        """`wanted` has a flag for each row."""
+        twins = [each for each in self.twins if wanted[each.first] or wanted[each.second]]
+        return Oddities(twins, {row: far for row, far in self.outliers.items() if wanted[row]}, self.compared)
 
     @classmethod
     def of(cls, roster: Roster) -> "Oddities":

@@ -15,9 +15,12 @@ from transferkit.results import Result, grid
 from transferkit.tables import write_table
 from transferkit.targets import Classes, Labels, Target
 
-MOST_PICKS = 2_000
-BREADTH = 3
-"""The picks are spread among this many times as many of the best candidates."""
+MOST_PICKS = 1_000
+BREADTH, MOST_CANDIDATES = 25, 4_000
+"""The picks come from this many times as many candidates."""
+SHARPNESS = 4
+"""A candidate's chance rises as this power of its doubt. The very most doubtful of a large pool are mostly junk."""
+LABEL_NOISE = 0.05
 NEAR = 0.3
 SAMPLE = 2_000
 ROWS_SHOWN = 10
@@ -41,55 +44,88 @@ def resemblance(known: np.ndarray, members: np.ndarray) -> Callable[[np.ndarray]
 
 
 class Shortlist:
-    """Keeps the best candidates so far, none of them a near-copy of another or of a known example."""
+    """Keeps a sample of the most doubtful examples so far, none a near-copy of another or of a known example."""
 
-    def __init__(self, count: int, known: np.ndarray) -> None:
-        self.count, self.known, self.floor = count, known, -np.inf
+    def __init__(self, count: int, known: np.ndarray, taught: np.ndarray) -> None:
+        """`taught` are those of the known examples that the model trained on."""
+        self.count, self.known, self.taught = count, known, taught[:: len(taught) // SAMPLE + 1]
+        self.room, self.floor = min(BREADTH * count, MOST_CANDIDATES), -np.inf
         self.usual = usual_distance(nearest(known[:: len(known) // SAMPLE + 1])[1])
         self.items: list[Any] = []
-        self.priorities, self.points = np.zeros(0), known[:0]
-        self._settled = 0
+        self.marks, self.points = np.zeros((0, 2)), known[:0]
+        """Each candidate's priority and doubt."""
+        self._settled, self._generator = 0, np.random.default_rng(0)
 
     def novelty(self, points: np.ndarray) -> np.ndarray:
         """From 0 to 1."""
-        distances = distance_to(points, self.known[:: len(self.known) // SAMPLE + 1])
+        distances = distance_to(points, self.taught)
         return distances / (distances + self.usual)
 
-    def offer(self, item: Callable[[int], Any], priorities: np.ndarray, points: np.ndarray) -> None:
-        """`item` gives what to keep of the candidate at a position."""
-        better = np.flatnonzero(priorities > self.floor)
-        self.items += map(item, better.tolist())
-        self.priorities, self.points = (
-            np.append(self.priorities, priorities[better]),
-            np.vstack([self.points, points[better]]),
-        )
-        if len(self.items) - self._settled > max(BREADTH * self.count // 2, 500):
+    def offer(
+        self, items: Sequence[Any], doubts: np.ndarray, points: np.ndarray, likeness: np.ndarray | None = None
+    ) -> None:
+        """With `likeness`, those above a half come first, and the rest make up the number."""
+        from scipy.special import expit
+
+        priorities = 1 + expit(np.log(doubts.clip(1e-6)) + self._generator.gumbel(size=len(doubts)) / SHARPNESS)
+        priorities = priorities if likeness is None else np.where(likeness > 0.5, priorities, likeness)
+        better = np.flatnonzero((priorities > self.floor) & np.isfinite(points).all(1))
+        self.items += [items[at] for at in better.tolist()]
+        self.marks = np.vstack([self.marks, np.stack([priorities, doubts], 1)[better]])
+        self.points = np.vstack([self.points, points[better]])
+        if len(self.items) - self._settled > max(self.room // 2, 500):
             self._settle()
 
     def picks(self) -> list[Any]:
-        """The best of each cluster of candidates, since ten alike teach little more than one. The best comes first."""
-        from sklearn.cluster import KMeans
-
+        """The most useful first."""
         self._settle()
-        if len(self.items) <= self.count:
-            return self.items
-        clusters = KMeans(self.count, n_init=1, random_state=0).fit_predict(self.points)
-        return [self.items[at] for at in np.sort(np.unique(clusters, return_index=True)[1])]
+        wanted = min(max(int((self.marks[:, 0] >= 1).sum()), self.count), len(self.items))
+        order = (
+            _most_telling(self.points[:wanted], self.marks[:wanted, 1].clip(1e-6), self.taught, self.count)
+            if wanted
+            else []
+        )
+        return [self.items[at] for at in order]
 
     def _settle(self) -> None:
         free = np.ones(len(self.items), bool)
         free[self._settled :] = distance_to(self.points[self._settled :], self.known) > NEAR * self.usual
         near, kept = squared_distances(self.points, self.points) <= (NEAR * self.usual) ** 2, list[int]()
-        for at in np.argsort(-self.priorities, kind="stable").tolist():
-            if free[at] and len(kept) < BREADTH * self.count:
+        for at in np.argsort(-self.marks[:, 0], kind="stable").tolist():
+            if free[at] and len(kept) < self.room:
                 kept.append(at)
                 free &= ~near[at]
-        self.items, self.priorities, self.points = (
-            [self.items[at] for at in kept],
-            self.priorities[kept],
-            self.points[kept],
-        )
-        self._settled, self.floor = len(kept), self.priorities[-1] if len(kept) == BREADTH * self.count else -np.inf
+        self.items, self.marks, self.points = [self.items[at] for at in kept], self.marks[kept], self.points[kept]
+        self._settled, self.floor = len(kept), self.marks[-1, 0] if len(kept) == self.room else -np.inf
+
+
+def _most_telling(points: np.ndarray, doubts: np.ndarray, taught: np.ndarray, count: int) -> list[int]:
+    """One by one, the label that would tell a Gaussian process most about the other doubtful points.
+
+    So an example that stands for many is picked before an oddity, and ten alike are not all picked.
+    """
+    scale = 2 * float(np.vstack([points, taught]).var(0).sum()) + 1e-12
+
+    def kernel(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return np.asarray(np.exp(-squared_distances(first, second) / scale) + 0.5)
+
+    across = kernel(taught, points)
+    covariance = kernel(points, points) - across.T @ np.linalg.solve(
+        kernel(taught, taught) + LABEL_NOISE * np.eye(len(taught), dtype=np.float32), across
+    )
+    doubts = doubts.astype(np.float32)
+    told, variances = np.square(covariance) @ doubts, covariance.diagonal() + LABEL_NOISE
+    # The covariance after the picks so far is the first less the products of these rows.
+    learnt, picks = np.zeros((min(count, len(points)), len(points)), np.float32), list[int]()
+    for row in learnt:
+        gains = told / variances
+        gains[picks] = -np.inf
+        picks.append(best := int(gains.argmax()))
+        new = (covariance[best] - learnt[:, best] @ learnt) / np.sqrt(variances[best])
+        weighted = new * doubts
+        told += new * (new * (new @ weighted) - 2 * (covariance @ weighted - (learnt @ weighted) @ learnt))
+        row[:], variances = new, np.maximum(variances - new**2, LABEL_NOISE)
+    return picks
 
 
 @dataclass(frozen=True, repr=False)
@@ -112,7 +148,8 @@ class Suggestions(Result):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a table to fill in, and then to give to a fit as `extra`."""
-        write_table(Path(path), [{name: [row[name] for row in self.rows] for name in self.rows[0]}])
+        names = dict.fromkeys(name for row in self.rows for name in row)
+        write_table(Path(path), [{name: [row.get(name) for row in self.rows] for name in names}])
 
     def to_dict(self) -> dict[str, Any]:
         return {"pool_size": self.pool_size, "suggestions": list(self.rows)}
@@ -124,7 +161,7 @@ class Suggestions(Result):
             [
                 excerpt(cell) if name == "text" else f"{cell:.3g}" if isinstance(cell, float) else str(cell)
                 for name in columns
-                for cell in [row[name]]
+                for cell in [row.get(name)]
             ]
             for row in self.rows[:ROWS_SHOWN]
         ]

@@ -12,6 +12,8 @@ from transferkit.inputs.properties import EXTREMES
 from transferkit.targets import class_name, in_natural_order
 
 FEWEST_EVENTS = 3
+LEVEL = 0.01
+"""The chance of any finding at all, where no part is worse."""
 MOST_DISTINCT_NUMBERS = 12
 TAILS = (0.03, 0.06, 0.1, 0.15, 0.25)
 EMPTY = "(empty)"
@@ -100,7 +102,7 @@ class Test:
     strata: np.ndarray
     """Examples are compared only within these, so that a hard class does not pass for a hard slice."""
     least_ratio: float
-    level: float
+    level: float = LEVEL
 
     def excesses(self, partitions: Sequence[Partition], among: np.ndarray | None = None) -> list[Excess]:
         """The clearest first."""

@@ -48,7 +48,7 @@ class Theme:
 
 def found_in_slices(cases: Cases) -> list[Theme]:
     # Dozens of slices are tried on every run, so each must be both very clear and at least twice as bad.
-    test = slices.Test(cases.wrong, cases.graded.units, cases.strata, least_ratio=2, level=0.01)
+    test = slices.Test(cases.wrong, cases.graded.units, cases.strata, least_ratio=2)
     return [
         Theme.of(
             cases,

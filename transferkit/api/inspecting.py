@@ -135,7 +135,7 @@ def _label_check(run: "Run", name: str, split: str | None, careful: dict[str, Gr
         raise NothingHeldOutError(
             "No example has a score from a model that had not seen it, so no label can be checked."
         )
-    cases, missing = as_cases(run, name, Graded.joined(found), split or ""), []
+    cases, missing = as_cases(run, name, Graded.joined(found), ""), []
     has_label = np.array([label is not None for label in cases.roster.labels or ()])
     if split in (None, TRAIN) and (left := int(((splits == TRAIN) & has_label).sum()) - len(inner or ())):
         why = (
@@ -144,7 +144,7 @@ def _label_check(run: "Run", name: str, split: str | None, careful: dict[str, Gr
             else "`transferkit labels` scores them, given the run's data."
         )
         missing.append(f"{counted(left, 'training label')}. {why}")
-    return LabelCheck(cases, not_checked=missing)
+    return LabelCheck(replace(cases, source=split or ""), not_checked=missing)
 
 
 def _out_of_fold(run: "Run", refit: bool) -> dict[str, dict[str, Graded]]:

@@ -10,17 +10,17 @@ from transferkit.analysis import picking
 from transferkit.analysis.picking import Shortlist, Suggestions
 from transferkit.api import applying, inspecting
 from transferkit.api.describing import short_embeddings
+from transferkit.data.examples import Example
 from transferkit.errors import TransferkitError, note, some
 from transferkit.inputs.audio import Stretch
 from transferkit.inputs.text import Text
-from transferkit.predictions import with_metadata
-from transferkit.split_names import TRAIN_ONLY
+from transferkit.predictions import Predictions, with_metadata
+from transferkit.split_names import TRAIN, TRAIN_ONLY
 from transferkit.tables import column_key
 from transferkit.targets import class_name
 
 if TYPE_CHECKING:
     from transferkit.api.run import Run
-    from transferkit.inference.predictor import Part
 
 Likeness = Callable[[dict[str, np.ndarray], np.ndarray], np.ndarray]
 """From scores and embeddings. Above a half, an example is of the wanted kind."""
@@ -33,19 +33,25 @@ def suggest(run: "Run", pool: Any, count: int, like: Any, tags: Any, **options: 
         raise TransferkitError("This run has no descriptions of its examples. Fit it again.")
     known = run.roster.embeddings[np.isfinite(run.roster.embeddings).all(1)]
     likeness = None if like is None else _likeness(run, str(class_name(like)), known, tags)
-    shortlist, size = Shortlist(count, known), 0
-    for part, columns in applying.parts(run, pool, **options):
+    shortlist, size = Shortlist(count, known, run.roster.embeddings[np.array(run.roster.splits) == TRAIN]), 0
+    for part, _ in applying.parts(run, pool, **options):
         scores, points = run.predictor.scores(part), short_embeddings(run.predictor.head, part.features)
         doubts = [
             own for name, target in run.targets.items() if (own := picking.doubt(target, scores[name])) is not None
         ]
-        priorities = np.mean(doubts, 0) if doubts else shortlist.novelty(points)
-        if likeness:
-            own = likeness(scores, points)
-            priorities = np.where(own > 0.5, 1 + priorities, own)
-        shortlist.offer(_rows(run, part, columns), priorities, points)
+        # Copies, so that a candidate does not keep its whole batch's scores alive.
+        items = [
+            (example, {name: own[at : at + 1].copy() for name, own in scores.items()})
+            for at, example in enumerate(part.examples)
+        ]
+        shortlist.offer(
+            items,
+            np.mean(doubts, 0) if doubts else shortlist.novelty(points),
+            points,
+            likeness(scores, points) if likeness else None,
+        )
         size += len(points)
-    if not (rows := shortlist.picks()):
+    if not (rows := [_row(run, part.heading, *each) for each in shortlist.picks()]):
         raise TransferkitError("The pool has no example that can be read and is new to this run.")
     if len(rows) < count:
         note(f"Only {len(rows):,} of the pool's {size:,} examples are new to this run and unlike each other.")
@@ -76,21 +82,15 @@ def _likeness(run: "Run", like: str, known: np.ndarray, tags: Any) -> Likeness:
     return lambda _, points: resemblance(points)
 
 
-def _rows(run: "Run", part: "Part", columns: list[str]) -> Callable[[int], dict[str, Any]]:
-    """As a table that `fit` reads, once the labels are filled in."""
-    predicted = run.predictor.predictions(part, run.decisions, 1, columns, None)
-
-    def row(position: int) -> dict[str, Any]:
-        example, one = part.examples[position], predicted[position : position + 1]
-        path = example.item.path if isinstance(example.item, Stretch) else example.item
-        is_file = isinstance(path, str) and not isinstance(path, Text)
-        own: dict[str, Any] = {part.heading: os.path.abspath(path) if is_file else str(example.id)}
-        own |= dict.fromkeys(run.targets)
-        for name, each in getattr(one, "targets", {"": one}).items():
-            answers, prefix = each.answers(), name and f"{name}_"
-            own[f"{prefix}guess"] = answers.get("guess", answers["label"])[0]
-            own |= {f"{prefix}confidence": answers["confidence"][0]} if "confidence" in answers else {}
-        others = {name: cells[0] for name, cells in one.metadata.items() if column_key(name) != "split"}
-        return with_metadata(own | {"split": TRAIN_ONLY}, others)
-
-    return row
+def _row(run: "Run", heading: str, example: Example, scores: dict[str, np.ndarray]) -> dict[str, Any]:
+    """As in a table that `fit` reads, once the labels are filled in."""
+    path = example.item.path if isinstance(example.item, Stretch) else example.item
+    is_file = isinstance(path, str) and not isinstance(path, Text)
+    own: dict[str, Any] = {heading: os.path.abspath(path) if is_file else str(example.id)} | dict.fromkeys(run.targets)
+    for name, target in run.targets.items():
+        answers = Predictions([""], target.names, scores[name], decision=run.decisions[name], errors=[None]).answers()
+        prefix = f"{name}_" * (len(run.targets) > 1)
+        own[f"{prefix}guess"] = answers.get("guess", answers["label"])[0]
+        own |= {f"{prefix}confidence": answers["confidence"][0]} if "confidence" in answers else {}
+    others = {name: cell for name, cell in (example.metadata or {}).items() if column_key(name) != "split"}
+    return with_metadata(own | {"split": TRAIN_ONLY}, others)

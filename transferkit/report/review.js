@@ -3,7 +3,7 @@
 const bar = document.querySelector("footer");
 const [form, field, status] = ["form", "input", ".status"].map((name) => bar.querySelector(name));
 const cards = [...document.querySelectorAll(".card")];
-const HELP = "Arrow keys move, and space plays a clip.";
+const HELP = matchMedia("(hover: none)").matches ? "" : `Arrow keys move${document.querySelector("audio") ? ", and space plays" : ""}.`;
 const reviews = new Map();
 let chosen = null;
 let quickTags = [];
@@ -79,9 +79,10 @@ function show(message = HELP) {
     card.querySelector(".marks").replaceChildren(...marks, ...review.tags.map((tag) => element("span", tag)));
     card.classList.toggle("dropped", review.drop);
   }
+  const tagged = (tag) => given.filter((review) => review.tags.includes(tag)).length;
   bar.querySelector(".quick").replaceChildren(
     ...quickTags.slice(0, 9).map((tag, at) => {
-      const button = element("button", element("kbd", at + 1), ` ${tag}`);
+      const button = element("button", element("kbd", at + 1), ` ${tag} `, element("small", tagged(tag)));
       button.dataset.key = at + 1;
       return button;
     }),
@@ -231,5 +232,9 @@ document.addEventListener("click", (event) => {
     if (!act(button.dataset.key)) show("Choose an example first.");
   }
 });
+// A clip's own controls would swallow the keys.
+for (const name of ["play", "pause"]) {
+  document.addEventListener(name, (event) => event.target.matches(":focus") && event.target.closest(".card").focus(), true);
+}
 window.addEventListener("storage", load);
 load();

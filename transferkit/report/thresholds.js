@@ -11,7 +11,7 @@ for (const panel of document.querySelectorAll(".thresholds")) {
     const place = (step) => [(330 * hits[step]) / size, -220 * (taken[step] ? hits[step] / taken[step] : 1)];
     const step = slider.value - 1;
     const threshold = (slider.value / 100).toFixed(2);
-    panel.querySelector("polyline").setAttribute("points", taken.map((_, at) => place(at)).join(" "));
+    panel.querySelector("polyline").setAttribute("points", [...taken.map((_, at) => place(at)), [0, place(98)[1]]].join(" "));
     panel.querySelector("circle").setAttribute("transform", `translate(${place(step)})`);
     panel.querySelector("output").textContent = threshold;
     panel.querySelector(".reading").textContent =
