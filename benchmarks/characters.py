@@ -11,7 +11,7 @@ RECIPES = {"digits-50": "digits-few-labels", "digits-500": "digits-few-labels", 
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("draws", type=Path, nargs="+", help="folders of tasks, each with other training examples")
-parser.add_argument("--only", nargs="+", default=[*RECIPES, "digits-60000", "fonts"])
+parser.add_argument("--only", nargs="+", default=[*RECIPES, "digits-60000", "fonts", "chain"])
 parser.add_argument("--fonts", help="a folder of more fonts to try")
 arguments = parser.parse_args()
 
@@ -38,6 +38,23 @@ mnist = arguments.draws[0] / "digits-60000"
 if "digits-60000" in arguments.only:
     row("digits-60000", "default settings", *cells([measured(mnist, mnist)]))
     row("digits-60000", "mnist", *cells([measured(mnist, "mnist.yaml", "--data", mnist)]))
+if "chain" in arguments.only:
+    letters, digits = (arguments.draws[0] / name for name in ("letters-520", "digits-5000"))
+    with tempfile.TemporaryDirectory() as runs:
+        timed(*TRANSFERKIT, "fit", "digits-from-fonts.yaml", "--out", f"{runs}/fonts", "--quiet")
+        on_fonts = "--backbone", f"{runs}/fonts", "--depth", "all", "--data", digits / "train"
+        timed(*TRANSFERKIT, "fit", "mnist.yaml", *on_fonts, "--out", f"{runs}/digits", "--quiet")
+        untrained = "convnext_tiny.fb_in22k", "--no-pretrained", "--size", 32, "--depth", 12, "--pooling", "grid2"
+        for way, backbone in (("fonts, then digits, then letters", [f"{runs}/digits"]), ("random weights", untrained)):
+            found = measured(
+                letters / "test", "digits-to-letters.yaml", "--data", letters / "train", "--backbone", *backbone
+            )
+            row("letters-520", way, *cells([found]))
+    row(
+        "letters-520",
+        "fonts alone",
+        *cells([measured(letters / "test", "letters-from-fonts.yaml", "--data", "fonts:a-z")]),
+    )
 if "fonts" in arguments.only:
     row("no handwriting", "digits-from-fonts", *cells([measured(mnist, "digits-from-fonts.yaml")]))
     if arguments.fonts:

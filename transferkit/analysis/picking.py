@@ -159,7 +159,7 @@ class Suggestions(Result):
         columns = [heading, *(name for name in others if name == "start" or name.endswith(("guess", "confidence")))]
         cells = [
             [
-                excerpt(cell) if name == "text" else f"{cell:.3g}" if isinstance(cell, float) else str(cell)
+                excerpt(str(cell)) if name == "text" else f"{cell:.3g}" if isinstance(cell, float) else str(cell)
                 for name in columns
                 for cell in [row.get(name)]
             ]
