@@ -164,7 +164,7 @@ def test_compare_picks_the_best_that_meets_the_limits_and_tests_its_lead():
     assert tk.compare("runs", satisfy={"size": size}).winner == "runs/small"
     timed = tk.compare(good, "runs/small", satisfy=["latency<=10s", "worst_recall>=1%"])
     assert all(0 < each.scores["latency"] < 10_000 for each in timed.runs)
-    assert command("compare", "runs", "--satisfy", "accuracy=100%").returncode == 1
+    assert command("compare", "runs", "--satisfy", "size=1kB").returncode == 1
     with pytest.raises(tk.TransferkitError, match="trained on all"):
         tk.compare(good, "runs/twin", data=data)
     for limit in ("latency>5ms", "accuracy=95", "speed=3", "size=3ms"):

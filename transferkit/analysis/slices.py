@@ -14,6 +14,7 @@ from transferkit.targets import class_name, in_natural_order
 FEWEST_EVENTS = 3
 LEVEL = 0.01
 """The chance of any finding at all, where no part is worse."""
+ABOUT_AS_CLEAR = 0.8
 MOST_DISTINCT_NUMBERS = 12
 TAILS = (0.03, 0.06, 0.1, 0.15, 0.25)
 EMPTY = "(empty)"
@@ -66,8 +67,8 @@ def by_metadata(cases: Cases) -> list[Partition]:
 
 
 def by_properties(cases: Cases) -> Iterator[Partition]:
-    for name, column in cases.roster.properties.items():
-        values = column[cases.rows]
+    for name in (name for name in EXTREMES if name in cases.roster.properties):
+        values = cases.roster.properties[name][cases.rows]
         for title, signed in zip(EXTREMES[name], (values, -values), strict=True):
             if title is None or np.isnan(signed).all():
                 continue
@@ -136,9 +137,12 @@ class Test:
         left = np.ones(len(self.events), bool)
         while len(found) < most:
             taken = {each.title for each in found}
-            if not (best := next((each for each in self.excesses(partitions, left) if each.title not in taken), None)):
+            if not (left_over := [each for each in self.excesses(partitions, left) if each.title not in taken]):
                 break
-            found.append(best)
+            # Of those that are about as clear, the earlier column is the likelier cause.
+            close = [each for each in left_over if each.p_value <= max(left_over[0].p_value, 1e-300) ** ABOUT_AS_CLEAR]
+            columns = [each.column for each in partitions]
+            found.append(best := min(close, key=lambda each: columns.index(each.partition.column)))
             left &= ~best.inside
         return found
 

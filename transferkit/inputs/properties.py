@@ -8,22 +8,22 @@ from transferkit.inputs.audio import BLOCK, Clip
 from transferkit.inputs.kinds import AUDIO, IMAGE
 
 EXTREMES = {
-    "brightness": ("dark", "bright"),
-    "contrast": ("faint", None),
+    "side": ("small", "large"),
     "sharpness": ("blurred", None),
     "grain": (None, "noisy"),
-    "side": ("small", "large"),
+    "brightness": ("dark", "bright"),
+    "contrast": ("faint", None),
     "colourfulness": ("grey", "colourful"),
     "length": ("short", "long"),
-    "loudness": ("quiet", "loud"),
     "background": (None, "noisy"),
+    "loudness": ("quiet", "loud"),
     "treble": ("muffled", None),
     "clipping": (None, "clipped"),
     "digits": (None, "many digits"),
     "capitals": (None, "many capitals"),
     "accents": (None, "outside ASCII"),
 }
-"""What the inputs with the lowest and with the highest of each are called."""
+"""What the inputs with the lowest and with the highest of each are called. Causes come before their effects."""
 FRAME_SECONDS = 0.02
 
 
