@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/transferkit fit recipes/digits.yaml
 
 test: .venv/installed
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .

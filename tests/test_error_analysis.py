@@ -116,6 +116,7 @@ def test_a_gate_fails_past_its_gap_and_when_it_cannot_be_checked():
     pair = np.zeros(200, int), (np.arange(200) % 10 == 1).astype(int)
     assert tk.Audit(*pair, {"site": site}, max_gap=0.2).passed
     assert not tk.Audit(*pair, {"site": site}, max_gap=0.19).passed
+    assert not tk.Audit(*pair, {"site": 100 + np.arange(200) % 20}, by="site", max_gap=0.9).passed
     assert not tk.Audit(*pair, {"site": site}, by="sex", max_gap=1).passed
     assert not tk.Audit(*pair, {"site": site * 0}, by="site", max_gap=1).passed
 

@@ -49,7 +49,7 @@ def test_wrong_labels_are_found_in_every_split_and_mended_without_touching_a_fil
         "mended.csv", "utf-16", ";", Path=[row["path"].replace("/", "\\") for row in rows[:2]], Label=["ring"] * 2
     )
     write_rows("dropped.csv", path=["again.jpg"], drop=["Yes"])
-    run = tk.fit(Path("scans").absolute(), corrections="mended.csv,dropped.csv", **FIXED)
+    run = tk.fit(Path("scans").absolute(), corrections="mended.csv,dropped.csv,labels.csv", **FIXED)
     Path("mended.csv").unlink()
     assert (run.metrics["test"].count, run.metrics["test"].error, run.evaluate("scans/test").error) == (24, 0, 0)
     assert not run.check_labels().suspects
@@ -93,6 +93,15 @@ def test_texts_and_stretches_are_corrected():
     table = write_rows("t.csv", path=[path] * 4, start=range(4), end=range(1, 5), label=list("aabb"))
     corrections = write_rows("c.csv", path=[path], start=[1], label=["b"])
     assert tk.fit(table, corrections=corrections, effort="quick", **SPECTROGRAM).examples["label"] == list("abbb")
+
+
+def test_extra_stretches_share_the_group_of_their_recording():
+    (path,) = write_clips(".", [(tone(300, 6, 8_000, np.random.default_rng(0)), 8_000)], ["long"])
+    write_rows("t.csv", path=[path] * 4, start=range(4), end=range(1, 5), label=list("aabb"))
+    extra = write_rows("long/more.csv", path=[path.name], start=[5], end=[6], label=["a"])
+    assert len(set(Labelled(tk.Recipe(extra=extra), "t.csv").units)) == 1
+    with pytest.raises(tk.TransferkitError, match="Write 'a'"):
+        Labelled(tk.Recipe(extra=write_rows("typo.csv", path=[path], label=["A"])), "t.csv")
 
 
 @given(st.lists(st.lists(st.sampled_from("abé"), min_size=1, max_size=3).map("/".join), min_size=1, unique=True))
@@ -183,6 +192,7 @@ def test_evaluate_gates_a_release(shapes):
     assert json.loads(unfair.stdout)["audit"]["gaps"][0]["worst"] == "south"
     run = tk.load("run")
     assert not run.evaluate(shapes / "test").audit.passed
+    assert not run.audit("unfair.csv", by="Site").passed
     assert run.evaluate("unfair.csv", max_gap=0.9).audit.passed
 
 

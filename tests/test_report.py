@@ -97,6 +97,7 @@ def test_a_review_by_keyboard_outlasts_a_reload_and_is_read_back(opened, erring)
     assert page.locator(".mistakes .card:visible").count() == 2
     page.locator(".mistakes .card").first.click()
     file = downloaded(page)
+    page.locator(".mistakes .card").first.press("x")  # After the download, and so not in the file.
     assert [(each.name, each.mistakes) for each in erring.errors(tags=file).tags] == [
         ("smudged", 2),
         ("wrong label", 1),
@@ -106,7 +107,10 @@ def test_a_review_by_keyboard_outlasts_a_reload_and_is_read_back(opened, erring)
         dict(zip(*map(again.examples.get, ("id", "label")), strict=True))[relabelled["path"]] == relabelled["predicted"]
     )
     assert again.record["counts"] == {"train": 59}
-    expect(opened(again.report()).locator(".download")).to_contain_text("(3)")
+    later = opened(again.report())
+    later.locator(".card").first.focus()
+    with open(downloaded(later), newline="", encoding="utf-8-sig") as table:
+        assert sorted(row["drop"] for row in csv.DictReader(table)) == ["", "yes", "yes"]
 
 
 def test_texts_stay_text_on_the_page_and_in_a_spreadsheet(opened, small):

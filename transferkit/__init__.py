@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from transferkit.api.scripts import save_run as save_run
     from transferkit.api.synthesizing import synthesize as synthesize
     from transferkit.api.weights import fetch as fetch
+    from transferkit.cluster.jobs import jobs as jobs
+    from transferkit.cluster.submitting import submit as submit
     from transferkit.errors import DataWarning as DataWarning
     from transferkit.errors import TransferkitError as TransferkitError
     from transferkit.models.backbone import Backbone as Backbone
@@ -69,9 +71,11 @@ _HOMES = {
     "diagnose": "analysis.diagnosis",
     "fetch": "api.weights",
     "fit": "api.fitting",
+    "jobs": "cluster.jobs",
     "load": "api.run",
     "preview": "api.previews",
     "save_run": "api.scripts",
+    "submit": "cluster.submitting",
     "synthesize": "api.synthesizing",
 }
 __all__ = list(_HOMES)

@@ -20,6 +20,10 @@ def showing(shown: bool) -> Iterator[None]:
         _shown.reset(token)
 
 
+def is_shown() -> bool:
+    return _shown.get()
+
+
 def say(message: str) -> None:
     if _shown.get():
         print(message, file=sys.stderr, flush=True)

@@ -3,6 +3,7 @@
 import difflib
 import json
 import os
+import re
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -22,6 +23,9 @@ LOCATIONS = ("data", "dev", "test", "backbone", "weights", "noise", "fonts")
 LOCATION_LISTS = ("extra", "corrections")
 FONTS = "fonts:"
 """How data that is drawn from fonts begins."""
+SLURM_SETTINGS = ("gpus", "nodes", "cpus", "memory", "time", "partition", "account")
+PLACEMENT = ("out", "device", "devices", *SLURM_SETTINGS)
+"""The settings that say where a fit runs, and not what it makes."""
 THRESHOLD_RULES = ("threshold", "min_recall", "min_precision")
 DECISION_SETTINGS = ("positive_class", *THRESHOLD_RULES, "target_error", "coverage")
 _MAPPING_SETTINGS = ("class_weights", "target_kind", "baseline_error", "augment", "augment_only", "max_gap")
@@ -50,6 +54,7 @@ Strength = Annotated[float, Field(ge=0, le=10)]
 Decibels = Annotated[float, Field(ge=-40, le=100)]
 Error = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
+SlurmName = Annotated[str, Field(pattern=r"^[\w.,@+-]+$")]
 Kind = Literal["auto", "class", "labels", "number"]
 Pooling = Literal["native", "mean", "grid2", "grid4", "mean+max", "mean+spectrum", "mean+ngrams"]
 Precision = Literal["auto", "float32", "bfloat16"]
@@ -183,8 +188,26 @@ class Recipe(pydantic.BaseModel):
     )
     seed: Annotated[int, Field(ge=0, lt=2**32)] = _setting(0, "Repeats every random draw.", "0 to 4294967295")
     device: str = _setting("auto", "Where to compute.", '"auto", "cpu", "cuda", "cuda:1" or "mps"')
+    devices: Count | Auto = _setting(
+        "auto",
+        "Processes on each machine, each with a GPU if there are any.",
+        'a number, or "auto": those of torchrun or srun, else 1',
+    )
     precision: Precision = _setting("auto", "The arithmetic of training.", '"auto", "float32" or "bfloat16"')
     out: str | None = _setting(None, "The run's folder; by default a numbered one under runs/.", "a folder")
+    gpus: Annotated[str, Field(pattern=r"^([\w.-]+:)?\d+$")] | None = _setting(
+        None, "For `submit`: GPUs on each node.", "a number, or a type and a number such as h100:2"
+    )
+    nodes: Count = _setting(1, "For `submit`: nodes for each fit.", "a number from 1")
+    cpus: Count | None = _setting(None, "For `submit`: cores for each process.", "a number from 1")
+    memory: Annotated[str, Field(pattern=r"^\d+[KMGTkmgt]?[Bb]?$")] | None = _setting(
+        None, "For `submit`: memory on each node.", "an amount such as 16G"
+    )
+    time: Annotated[str, Field(pattern=r"^(\d+-)?\d+(:\d+){0,2}$")] | None = _setting(
+        None, "For `submit`: a job's time limit.", "minutes, 2:00:00 or 1-12, as in Slurm"
+    )
+    partition: SlurmName | None = _setting(None, "For `submit`: the partition.", "a name")
+    account: SlurmName | None = _setting(None, "For `submit`: the account to charge.", "a name")
 
     def __init__(self, **settings: Any) -> None:
         try:
@@ -283,6 +306,23 @@ class Recipe(pydantic.BaseModel):
     def to_dict(self) -> dict[str, Any]:
         return self.model_dump()
 
+    def to_arguments(self, exclude: Collection[str] = ()) -> list[str]:
+        """The words after `transferkit fit` that give these settings."""
+        words = [f"./{self.data}" if self.data.startswith("-") else self.data] if self.data else []
+        for name, value in self.model_dump(exclude_defaults=True, exclude={"data", *exclude}).items():
+            flag = name.replace("_", "-")
+            if isinstance(value, bool):
+                words.append(f"--{flag}" if value else f"--no-{flag}")
+                continue
+            if isinstance(value, list | tuple):
+                is_plain = len(value) > 1 and all(re.fullmatch(r"[\w./-]+", str(each)) for each in value)
+                value = ",".join(map(str, value)) if is_plain else [*map(str, value)]
+            words += [
+                f"--{flag}",
+                json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else str(value),
+            ]
+        return words
+
     def to_yaml(self) -> str:
         return yaml.safe_dump(self.model_dump(mode="json", exclude_none=True), sort_keys=False, allow_unicode=True)
 
@@ -308,6 +348,8 @@ def mapping_or_text(value: Any, origin: str = "The mapping") -> Any:
 def _plain(name: str, value: Any) -> Any:
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
+    if name in (*LOCATION_LISTS, *_LIST_SETTINGS, "label_column", "augment") and str(value).startswith('["'):
+        return _parse(value, name) if isinstance(value, str) else value
     if name in LOCATION_LISTS and isinstance(value, str | list | tuple):
         listed = ([value] if os.path.exists(value) else value.split(",")) if isinstance(value, str) else value
         return [os.fspath(each) if isinstance(each, os.PathLike) else each for each in listed]

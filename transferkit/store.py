@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,8 @@ PREDICTIONS = "predictions.parquet"
 DESCRIPTIONS = "descriptions.parquet"
 # The record comes last, because it is what marks a folder as a finished run.
 FILES = (RECIPE, WEIGHTS, EXAMPLES, PREDICTIONS, DESCRIPTIONS, RECORD)
+_WHOLE = ".whole"
+"""Files cannot all be replaced at once, so they wait here, from where whoever looks next can finish the move."""
 STUDIES = "studies"
 """A folder for what is measured and drawn after the fit."""
 CURVE_SETTINGS = ("regularization", "weight_decay", "tune_last", "backbone")
@@ -37,6 +40,9 @@ MADE_LATER = (
 
 
 def is_run(folder: Path) -> bool:
+    """This first ends any replacement of the run's files that was cut short."""
+    if os.path.isdir(folder / _WHOLE):
+        _move_in(folder)
     return os.path.isfile(folder / RECORD)
 
 
@@ -89,11 +95,14 @@ def check_destination(folder: Path | None, overwrite: bool) -> None:
         raise TransferkitError(f"{folder} is not a run and not empty: it holds {some(names)}. Choose another folder.")
 
 
-def write(folder: Path | None, overwrite: bool, fill: Callable[[Path], None]) -> Path:
-    """Have `fill` write a run's files, then move them to `folder`, or to the next numbered folder under runs/."""
+def write(folder: Path | None, overwrite: bool, fill: Callable[[Path], None], scratch: Path | None = None) -> Path:
+    """Have `fill` write a run's files, then move them to `folder`, or to the next numbered folder under runs/.
+
+    They are written in `scratch`, which must be on the same file system.
+    """
     in_place = folder is not None and folder.is_dir()
     home = Path("runs") if folder is None else folder if in_place else folder.parent
-    staging = home / temporary_name()
+    staging = (scratch or home) / temporary_name()
     staging.mkdir(parents=True)
     try:
         fill(staging)
@@ -101,24 +110,33 @@ def write(folder: Path | None, overwrite: bool, fill: Callable[[Path], None]) ->
             with (staging / name).open("r+b") as file:
                 os.fsync(file.fileno())
         if folder is None:
-            return _number(staging)
+            return _number(staging, home)
         check_destination(folder, overwrite)
         if not in_place:
             return staging.rename(folder)
         # The folder itself stays: it may be a mount point, or hold files of the user's own.
         for name in MADE_LATER:
             (folder / name).unlink(missing_ok=True)
-        for name in FILES:
-            (staging / name).replace(folder / name)
+        staging.rename(folder / _WHOLE)
+        _move_in(folder)
         return folder
     finally:
         shutil.rmtree(staging, ignore_errors=True)
 
 
-def _number(staging: Path) -> Path:
+def _move_in(folder: Path) -> None:
+    # Another process may be doing the same.
+    for name in FILES:
+        with suppress(FileNotFoundError):
+            (folder / _WHOLE / name).replace(folder / name)
+    with suppress(FileNotFoundError):
+        (folder / _WHOLE).rmdir()
+
+
+def _number(staging: Path, home: Path) -> Path:
     while True:
-        taken = [int(path.name) for path in staging.parent.iterdir() if path.name.isdecimal()]
-        folder = staging.with_name(f"{max(taken, default=0) + 1:03}")
+        taken = [int(path.name) for path in home.iterdir() if path.name.isdecimal()]
+        folder = home / f"{max(taken, default=0) + 1:03}"
         try:
             return staging.rename(folder)
         except OSError:

@@ -63,6 +63,7 @@ class Audit(Result):
     """From labels, predictions and `metadata`, which maps each column's name to its values.
 
     Precision and recall are those of `positive_class`, which of two classes is the rarer; or else means over classes.
+    `max_gap` holds for the columns in `gated`, by default all.
     """
 
     def __init__(
@@ -76,12 +77,14 @@ class Audit(Result):
         positive_class: Any = None,
         classes: Sequence[Any] | None = None,
         groups: Any = None,
+        gated: Sequence[str] | None = None,
     ) -> None:
         self.cases = cases = Cases.of(labels, predicted, classes, groups, metadata=metadata)
         wanted = Recipe(audit_by=by, max_gap=max_gap)
         limits = wanted.max_gap if isinstance(wanted.max_gap, dict) else {"error": wanted.max_gap}
         self.limits: dict[str, float] = {name: limit for name, limit in limits.items() if limit is not None}
         self.not_checked: list[str] = []
+        self._gated = gated and [*map(column_key, gated)]
         self._scorer = Scorer.of(cases, positive_class)
         self.positive_class = (
             None if self._scorer.positive is None else self._scorer.graded.classes[self._scorer.positive]
@@ -181,16 +184,15 @@ class Audit(Result):
 
     def _gap(self, column: str, score: str) -> Gap | None:
         large = [each for each in self.groups[column] if each.counts.get(score, 0) >= FEWEST]
+        limit = self.limits.get(score) if not self._gated or column_key(column) in self._gated else None
         if len(large) < 2:
-            if score in self.limits:
+            if limit is not None:
                 self.not_checked.append(f"The {score} by {column} needs two groups with {FEWEST} examples for it.")
             return None
         lowest, *_, highest = sorted(large, key=lambda each: each.scores[score].value)
         low, high = lowest.scores[score], highest.scores[score]
         worst, best = (highest, lowest) if score == "error" else (lowest, highest)
-        return Gap(
-            column, score, high.value - low.value, worst.name, best.name, low.high < high.low, self.limits.get(score)
-        )
+        return Gap(column, score, high.value - low.value, worst.name, best.name, low.high < high.low, limit)
 
     def _findings(self, partitions: Sequence[slices.Partition]) -> list[Finding]:
         cases, graded, found = self.cases, self._scorer.graded, []
@@ -248,7 +250,7 @@ def partition_by(cases: Cases, column: str) -> slices.Partition:
     known = {column_key(name): name for name in cases.roster.metadata}
     if (name := known.get(column_key(column))) is None:
         raise TransferkitError(f"There is no column {column!r}, only: {some(known.values(), 12) or 'none'}.")
-    if len((partition := slices.Partition.of(name, cases.column(name))).names) > MOST_GROUPS:
+    if len((partition := slices.Partition.of(name, cases.column(name), FEWEST)).names) > MOST_GROUPS:
         raise TransferkitError(f"{name} has {len(partition.names):,} values; the limit is {MOST_GROUPS:,}.")
     return partition
 

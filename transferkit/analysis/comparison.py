@@ -64,6 +64,11 @@ class Comparison(Result):
         for name in (name for name in names if name not in COSTS):
             if name not in _FOR_NUMBERS if first.is_number else name == ABSOLUTE_ERROR:
                 raise TransferkitError(f"{name} does not apply to {first.graded.target}. Name another.")
+        for each in (each for each in satisfy if each.limit > 1 and not first.is_number):
+            if each.name not in (*COSTS, "log_loss"):
+                raise TransferkitError(f"{each.name} is a fraction. Write {each.limit:g}% or {each.limit / 100:g}.")
+        if by and not any(name.startswith("worst_") for name in names):
+            raise TransferkitError("by names the groups for worst_error, worst_precision and worst_recall. Use one.")
         self._groups = _large_groups(first, by) if any(name.startswith("worst_") for name in names) else []
         standings = [self._standing(each, names) for each in entrants]
         # Counts of mistakes often tie, and then the better probabilities decide.
@@ -126,7 +131,7 @@ class Comparison(Result):
             interval = span(each.interval, show) if each.interval else ""
             cells = (show(each.scores[name], name) for name in others)
             rows.append([each.run, show(each.scores[self.optimize]), interval, *cells, unmet and f"misses: {unmet}"])
-        judged = f"Judged on {counted(self.count, f'{self.source} example')} that the runs share."
+        judged = f"Judged on {counted(self.count, f'{self.source} example'.strip())} that the runs share."
         table = grid(rows, "<" + ">" * (len(others) + 2) + "<")
         return "\n".join([wrap(self.verdict), "", *table, "", *map(wrap, [judged, *self.remarks])])
 

@@ -57,6 +57,4 @@ def requirements(given: Any) -> Iterator[Requirement]:
             raise TransferkitError(
                 f"In {text!r}, {name} takes {sign} or =, and the units {', '.join(filter(None, units))}."
             )
-        if (limit := float(found[3]) * units[found[4]]) > 1 and name in HIGHER:
-            raise TransferkitError(f"In {text!r}, {name} is a fraction. Write {found[3]}% or {limit / 100:g}.")
-        yield Requirement(name, limit)
+        yield Requirement(name, float(found[3]) * units[found[4]])

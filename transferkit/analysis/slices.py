@@ -1,5 +1,6 @@
 """Parts of a set of examples, and whether one holds more than its share of some event."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -29,12 +30,16 @@ class Partition:
     kind: str = "metadata"
 
     @classmethod
-    def of(cls, column: str, cells: Sequence[Any]) -> "Partition":
-        """A part for each value; or, of many numbers that are not mere names, for each quarter of them."""
+    def of(cls, column: str, cells: Sequence[Any], repeats: float = math.inf) -> "Partition":
+        """A part for each value; or, of many numbers that are not mere names, for each quarter of them.
+
+        Whole numbers that each come `repeats` times on average are taken for names.
+        """
         read = {cell: class_name(cell) or EMPTY for cell in {each for each in cells if isinstance(each, str)}}
         texts = [read[cell] if isinstance(cell, str) else class_name(cell) or EMPTY for cell in cells]
         distinct = set(texts)
         is_name = column.lower().endswith(("id", "group", "speaker", "writer", "patient"))
+        is_name |= len(texts) >= repeats * len(distinct) and all(map(str.isdecimal, distinct - {EMPTY}))
         if len(distinct) > MOST_DISTINCT_NUMBERS and not is_name and (numbers := _as_numbers(texts)) is not None:
             edges = np.unique(np.nanquantile(numbers, [0.25, 0.5, 0.75], method="lower"))
             codes = np.where(np.isnan(numbers), -1, np.digitize(numbers, edges, right=True))

@@ -28,8 +28,10 @@ from transferkit.errors import TransferkitError, counted, note, some
 from transferkit.inputs.kinds import AUDIO, CONTENTS
 from transferkit.predictions import with_metadata
 from transferkit.progress import say, track
+from transferkit.recipe import Recipe
 from transferkit.results import ByTarget
 from transferkit.split_names import DEV, SPLIT_NAMES, TEST, TRAIN
+from transferkit.tables import column_key
 from transferkit.targets import Classes, Targets, class_name
 
 if TYPE_CHECKING:
@@ -64,11 +66,14 @@ def evaluate(
 
 
 def audit(run: "Run", own: Cases, by: Any = None, max_gap: Any = None, positive_class: Any = None) -> Audit:
-    """What is not given is as in the run's recipe, whose limit is for its own columns alone."""
-    max_gap = run.recipe.max_gap if max_gap is None and by is None else max_gap
+    """What is not given is as in the run's recipe. Its limit holds for its own columns, whatever else is asked for."""
+    recipe, by, gated = run.recipe, Recipe(audit_by=by).audit_by or run.recipe.audit_by, None
+    if max_gap is None and recipe.max_gap is not None:
+        max_gap, gated = recipe.max_gap, recipe.audit_by
+        by = list({column_key(name): name for name in (*(by or ()), *(gated or ()))}.values())
     if positive_class is None or (len(run.targets) > 1 and class_name(positive_class) not in own.graded.classes):
         positive_class = run.rules(own.target).positive_class
-    return Audit(own, by=by or run.recipe.audit_by, max_gap=max_gap, positive_class=positive_class)
+    return Audit(own, by=by, max_gap=max_gap, positive_class=positive_class, gated=gated)
 
 
 def cases(

@@ -80,7 +80,8 @@ def compare(
         Entrant(run.name, cases, {"size": (run.path / store.WEIGHTS).stat().st_size / 1e6, **timed.get(run.name, {})})
         for run, cases in zip(opened, shared, strict=True)
     ]
-    return Comparison(entrants, wanted, limits, by, positive_class or opened[0].rules(names[0]).positive_class, remarks)
+    positive_class = opened[0].rules(names[0]).positive_class if positive_class is None else positive_class
+    return Comparison(entrants, wanted, limits, by, positive_class, remarks)
 
 
 def _opened(given: Sequence[Any], device: str) -> list[Run]:

@@ -9,21 +9,44 @@ from transferkit.api.reopening import refitting
 from transferkit.api.studies import LEARNING_CURVE
 from transferkit.errors import TransferkitError
 from transferkit.progress import say
+from transferkit.workspace import Workspace
 
 if TYPE_CHECKING:
     from transferkit.api.run import Run
 
 
-def learning_curve(run: "Run", sizes: int | Sequence[float], repeats: int, target_error: Any, **sources: Any) -> Any:
+def learning_curve(
+    run: "Run",
+    sizes: int | Sequence[float],
+    repeats: int,
+    target_error: Any,
+    part: tuple[int, int] = (0, 1),
+    **sources: Any,
+) -> Any:
+    """None if this is one `part` of the work, and others are unfinished."""
     aims = errors_by_target("target_error", target_error, run.targets)
+    workspace = points_of(run, sizes, repeats)
     with refitting(run, **sources) as refitter:
         from transferkit.studies.subsets import Schedule
 
-        curves = refitter.learning_curve(Schedule(sizes, repeats, run.recipe.seed))
+        curves = refitter.learning_curve(Schedule(sizes, repeats, run.recipe.seed), workspace, part)
+    if part[1] > 1:
+        workspace.write(f"part-{part[0] + 1}-of-{part[1]}", "done")
+        if not curves:
+            return None
     for name, curve in curves.items():
         curve.target_error = aims[name]
     run.check_current()
-    return run.studies.keep(LEARNING_CURVE, curves)
+    result = run.studies.keep(LEARNING_CURVE, curves)
+    if part[1] == 1:  # Other parts may still be looking for the points.
+        workspace.clear()
+    return result
+
+
+def points_of(run: "Run", sizes: int | Sequence[float], repeats: int) -> Workspace:
+    """Where the finished points of a curve wait for the rest."""
+    written = (run.path / store.WEIGHTS).stat().st_mtime_ns
+    return Workspace(run.path / store.STUDIES, LEARNING_CURVE, [run.record["identity"], written, sizes, repeats])
 
 
 def validation_curve(run: "Run", setting: str, values: Sequence[Any] | None, **sources: Any) -> Any:

@@ -50,6 +50,7 @@ def report(
         run.name,
         summary.choices(run),
         run.notes,
+        run.recipe.data,
     )
     return Report(subject).save(path)
 

@@ -29,6 +29,7 @@ from transferkit.split_names import DEV, TEST, TRAIN, TRAIN_DEV
 from transferkit.studies.selection import Outcome, Scored
 from transferkit.tables import write_table
 from transferkit.targets import Targets, describe, folded, label_headings
+from transferkit.training import team
 from transferkit.training.features import Extractor, Views
 
 MOST_TRAINING_PREDICTIONS = 2_000
@@ -53,6 +54,7 @@ def save(
     history: History,
     out: Path | None,
     overwrite: bool,
+    scratch: Path | None = None,
 ) -> Run:
     backbone, head, compute, contents = outcome.backbone, outcome.head, extractor.compute, labelled.contents
     predictor = Predictor(backbone, head, targets, contents.prepared, Compute(compute.device, mixed=False))
@@ -86,6 +88,7 @@ def save(
         "backbone": loading.portable(backbone, state),
         "device": compute.device.type,
         "precision": compute.precision,
+        "processes": team.size(),
         "counts": {
             str(split): int(count)
             for split, count in zip(*np.unique(labelled.stored_splits, return_counts=True), strict=True)
@@ -123,7 +126,8 @@ def save(
         write_table(folder / store.DESCRIPTIONS, [descriptions])
         store.write_record(folder, record)
 
-    run = Run(store.write(out, overwrite, fill), predictor, device=str(compute.device), preprocess=contents.step)
+    path = team.led(lambda: store.write(out, overwrite, fill, scratch))
+    run = Run(path, predictor, device=str(compute.device), preprocess=contents.step)
     run.kept = Kept(labelled if labelled.in_memory else None, outcome.pretrained)
     return run
 

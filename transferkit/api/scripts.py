@@ -14,10 +14,14 @@ from transferkit.api import saving
 from transferkit.api.run import Run
 from transferkit.data.memory import AsLoaded, class_names
 from transferkit.errors import TransferkitError
+from transferkit.inference.predictor import Predictor
 from transferkit.models.devices import Compute
+from transferkit.models.head import Head
+from transferkit.models.libraries import read_weights
 from transferkit.split_names import DEV
 from transferkit.studies.selection import Outcome, Scored
 from transferkit.targets import as_targets
+from transferkit.training import team
 from transferkit.training.datamodule import DataModule
 from transferkit.training.features import Extractor
 from transferkit.training.held_out import HeldOut
@@ -36,10 +40,34 @@ def save_run(
     """Save a copy of `model` as a run, scored and calibrated on the dev split.
 
     `data` is the `tk.DataModule` that trained it; or its training Dataset or DataLoader, with that for validation
-    as `dev`.
+    as `dev`. Of several processes, the first writes, and any others that make this call wait for it.
     """
     if not isinstance(model, TransferModel):
         raise TransferkitError(f"save_run takes a tk.TransferModel, not a {type(model).__name__}.")
+    saved: list[Run] = []
+
+    def save() -> str:
+        saved.append(_save(model, data, out, dev, overwrite, device))
+        return str(saved[0].path)
+
+    if not (path := team.announced(save)):
+        raise TransferkitError("The first process could not save the run.")
+    if saved:
+        return saved[0]
+    step = data.labelled.contents.step if isinstance(data, DataModule) else None
+    return Run(Path(path), _predictor(model, Path(path), device), device=device, preprocess=step)
+
+
+def _predictor(model: TransferModel, path: Path, device: str) -> Predictor:
+    """With the model's own backbone, which may be a user's module, under the head that was calibrated and saved."""
+    head = Head.from_state(read_weights(path / store.WEIGHTS))
+    backbone, prepared = copy.deepcopy(model.backbone).float(), store.read_record(path)["prepared"]
+    return Predictor(backbone, head, model.targets, prepared, Compute.choose(device, "float32"))
+
+
+def _save(
+    model: TransferModel, data: Any, out: str | os.PathLike[str] | None, dev: Any, overwrite: bool, device: str
+) -> Run:
     folder = Path(out).expanduser() if out else None
     store.check_destination(folder, overwrite)
     if not isinstance(data, DataModule):

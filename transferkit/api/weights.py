@@ -1,22 +1,21 @@
 """The pre-trained weights that a recipe needs."""
 
 import os
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 from transferkit import store
 from transferkit.data.labelled import Labelled
-from transferkit.data.listed import Reading
-from transferkit.data.recognition import input_type
-from transferkit.data.sources import read_labelled
+from transferkit.data.recognition import contents_of
+from transferkit.data.sources import gather
 from transferkit.errors import TransferkitError, without_notes
 from transferkit.inputs.kinds import TEXT
 from transferkit.models import catalog, sources
 from transferkit.models.architecture import Architecture
 from transferkit.models.loading import Origin, check_input
 from transferkit.recipe import Recipe
-from transferkit.split_names import TRAIN
+from transferkit.split_names import DEV, TEST, TRAIN
 
 # Above this share of letters outside ASCII, a multilingual backbone is tried too.
 FOREIGN_LETTERS = 0.01
@@ -46,13 +45,24 @@ def find_origins(recipe: Recipe, backbone: Any, labelled: Labelled) -> list[Orig
     return origins
 
 
-def fetch(recipe: Any = None, **settings: Any) -> dict[str, Path | None]:
-    """Download the weights that a recipe may use, by default those of `backbone: auto`. Return where each lies."""
+def fetch(recipe: Any = None, *, with_data: bool = False, **settings: Any) -> dict[str, Path | None]:
+    """Download the weights that a recipe may use, by default those of `backbone: auto`. Return where each lies.
+
+    `with_data` insists that the recipe's data can be listed, which also downloads a built-in set.
+    """
     recipe = Recipe() if recipe is None else recipe if isinstance(recipe, Recipe) else Recipe.read(recipe)
     recipe = recipe.replace(**settings)
     names: list[str] = []
-    for kind in _input_types(recipe) if recipe.backbone == "auto" else ():
-        names += _automatic(recipe, kind, english=True)
+    kinds, english = list(catalog.DEFAULTS) if recipe.input == "auto" else [recipe.input], True
+    if recipe.data and (with_data or recipe.backbone == "auto"):
+        with nullcontext() if with_data else suppress(TransferkitError), without_notes():
+            examples, kind = gather(recipe, {TRAIN: recipe.data, DEV: recipe.dev, TEST: recipe.test})
+            rows = range(0, len(examples), len(examples) // 5_000 + 1) if kind == TEXT else ()
+            texts = [each for each in contents_of(examples, kind).try_load(rows, 0) if isinstance(each, str)]
+            # The fit judges by a smaller sample, which may come out higher.
+            kinds, english = [kind], _is_english(texts, FOREIGN_LETTERS / 4)
+    for kind in kinds if recipe.backbone == "auto" else ():
+        names += _automatic(recipe, kind, english)
     origins = [
         Origin(name, weights=recipe.weights, pretrained=recipe.pretrained) for name in names or [recipe.backbone]
     ]
@@ -67,16 +77,6 @@ def _automatic(recipe: Recipe, kind: str, english: bool) -> tuple[str, ...]:
     return catalog.wanted(kind, recipe.effort, english)
 
 
-def _input_types(recipe: Recipe) -> list[str]:
-    """All of them, unless the recipe or its data says which."""
-    if recipe.input != "auto":
-        return [recipe.input]
-    with suppress(TransferkitError), without_notes():
-        if recipe.data:
-            return [input_type(read_labelled(recipe.data, Reading(label_columns=recipe.label_columns)), None)]
-    return list(catalog.DEFAULTS)
-
-
-def _is_english(texts: list[str]) -> bool:
+def _is_english(texts: list[str], most: float = FOREIGN_LETTERS) -> bool:
     letters = [letter for text in texts for letter in text[:500] if letter.isalpha()]
-    return sum(not letter.isascii() for letter in letters) <= FOREIGN_LETTERS * len(letters)
+    return sum(not letter.isascii() for letter in letters) <= most * len(letters)

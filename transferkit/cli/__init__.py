@@ -2,13 +2,13 @@
 
 import gc
 import io
-import signal
 import sys
 import warnings
 
 import click
 
-from transferkit import __version__
+from transferkit import __version__, interruptions
+from transferkit.cli.clustering import jobs, submit
 from transferkit.cli.diagnosing import curve, diagnose, threshold
 from transferkit.cli.inspecting import audit, compare, errors, labels, report, suggest
 from transferkit.cli.modelling import cache, embed, evaluate, fetch, fit, predict, preview, synthesize
@@ -19,6 +19,7 @@ from transferkit.errors import DataWarning, TransferkitError
     commands=[
         *(fit, evaluate, predict, embed, preview, synthesize, fetch, cache),
         *(diagnose, curve, threshold),
+        *(submit, jobs),
         *(errors, labels, suggest, audit, compare, report),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
@@ -44,11 +45,9 @@ def main() -> None:
     warnings.formatwarning = lambda message, category, *place, **line: (
         f"Note: {message}\n" if category is DataWarning else usual(message, category, *place, **line)
     )
-    # Leaving by an exception removes half-written files.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     status = 0
     try:
-        with fewer_collections():
+        with interruptions.handled(), fewer_collections():
             commands.main(prog_name="transferkit", standalone_mode=False)
             gc.freeze()  # Else Python spends half a second at exit on torch's objects.
     except click.ClickException as error:

@@ -1,6 +1,7 @@
 """Commands that say what holds a model back."""
 
 import json
+import re
 import shlex
 from collections.abc import Callable
 from dataclasses import asdict
@@ -10,10 +11,10 @@ from typing import Any
 import click
 
 from transferkit import store
-from transferkit.cli.options import Command, as_json, given, open_run, quiet, settings, show
+from transferkit.cli.options import Command, as_json, given, open_run, quiet, read_sizes, settings, show
 from transferkit.errors import TransferkitError, fraction, note
 from transferkit.progress import say
-from transferkit.recipe import DECISION_SETTINGS, Recipe, mapping_or_text
+from transferkit.recipe import DECISION_SETTINGS, SLURM_SETTINGS, Recipe, mapping_or_text
 from transferkit.results import titled
 from transferkit.targets import Classes, pick, unfolded
 
@@ -101,6 +102,7 @@ def diagnose(
 @click.option("--sizes", default="5", help="How many sizes (5); or a list of them, such as 100,200,400.")
 @click.option("--repeats", type=click.IntRange(1), default=3, help="Subsets of each size (3).")
 @click.option("--target-error", help="Say how many examples this error needs.")
+@click.option("--part", help="Measure only this share of the points, such as 2/5. The last to end joins them.")
 @click.option("--values", help="The setting's values, such as 1,2,4.")
 @trains_again
 @plot
@@ -113,32 +115,35 @@ def curve(
     repeats: int,
     target_error: Any,
     values: str | None,
+    part: str | None,
     device: str,
     plot: Path | None,
     as_json: bool,
     **sources: Any,
 ) -> None:
     """Measure error against the number of training examples, with a forecast; or against a setting."""
+    from transferkit.api.curves import learning_curve as measure_curve
+
     opened = open_run(run, device)
     if against != "size":
-        if target_error:
-            raise TransferkitError("--target-error belongs with the curve against size. Leave --against out.")
+        if target_error or part:
+            raise TransferkitError(
+                f"--{'part' if part else 'target-error'} belongs with the curve against size. Leave --against out."
+            )
         result = opened.validation_curve(against, values and values.split(","), **given(sources))
     elif values:
         raise TransferkitError("--values belongs with --against SETTING. For training-set sizes, use --sizes.")
     else:
-        try:
-            wanted = int(sizes) if sizes.isdecimal() else [float(each) for each in sizes.split(",") if each]
-        except ValueError:
-            raise TransferkitError(
-                f"--sizes {sizes} is not allowed. Use how many, or a list such as 100,200."
-            ) from None
-        result = opened.learning_curve(wanted, repeats, target_error=mapping_or_text(target_error), **given(sources))
+        if not (share := re.fullmatch(r"(\d+)/(\d+)", part or "1/1")) or not 1 <= int(share[1]) <= int(share[2]):
+            raise TransferkitError(f"--part {part} is not allowed. Use one such as 2/5.")
+        aims, own = mapping_or_text(target_error), (int(share[1]) - 1, int(share[2]))
+        if (result := measure_curve(opened, read_sizes(sizes), repeats, aims, own, **given(sources))) is None:
+            return say("This part is done. The curve waits for others.")
     show(result, as_json)
     curves = unfolded(result, opened.targets)
     name = getattr(next(iter(curves.values())), "setting", "learning_curve")
     panels = [titled(target if len(opened.targets) > 1 else None, each) for target, each in curves.items()]
-    _draw(plot, None if as_json else run / store.STUDIES / f"{name}.png", *panels[:MOST_PANELS])
+    return _draw(plot, None if as_json else run / store.STUDIES / f"{name}.png", *panels[:MOST_PANELS])
 
 
 @click.command()
@@ -198,12 +203,4 @@ def _draw(asked: Path | None, usual: Path | None, *drawers: Callable[[Any], Any]
 
 
 def _fit_command(recipe: Recipe) -> str:
-    words = ["transferkit", "fit", str(recipe.data)]
-    for name, value in recipe.model_dump(exclude_defaults=True, exclude={"data"}).items():
-        flag = name.replace("_", "-")
-        if isinstance(value, bool):
-            words.append(f"--{flag}" if value else f"--no-{flag}")
-        else:
-            value = ",".join(map(str, value)) if isinstance(value, list | tuple) else value
-            words += [f"--{flag}", json.dumps(value, ensure_ascii=False) if isinstance(value, dict) else str(value)]
-    return shlex.join(words)
+    return shlex.join(["transferkit", "fit", *recipe.to_arguments(SLURM_SETTINGS)])

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from transferkit.cli.options import (
+    all_given,
     as_json,
     check_output,
     fail_unless,
@@ -66,7 +67,7 @@ def labels(
     result = run.check_labels(data, split=split, refit=refit)
     if name and out:
         unfolded(result, run.targets)[name].save(out)
-        say(f"Wrote {out}. Mend its label column, and fit with: --corrections {shlex.quote(str(out))}")
+        say(f"Wrote {out}. Mend its label column, and fit with: {_again('--corrections', run.recipe.corrections, out)}")
     show(result, as_json)
 
 
@@ -95,8 +96,13 @@ def suggest(
     result = run.suggest(located(pool), count, like=like, tags=tags)
     if out:
         result.save(out)
-        say(f"Wrote {out}. Fill in its labels, and fit with: --extra {shlex.quote(str(out))}")
+        say(f"Wrote {out}. Fill in its labels, and fit with: {_again('--extra', run.recipe.extra, out)}")
     show(result, as_json)
+
+
+def _again(option: str, earlier: list[str] | None, new: Path) -> str:
+    """A new fit needs the earlier rounds' tables too."""
+    return shlex.join(word for table in (*(earlier or ()), str(new)) for word in (option, table))
 
 
 def _check_table(out: Path | None, run: Any, *inputs: str | None, overwrite: bool) -> None:
@@ -109,7 +115,12 @@ def _check_table(out: Path | None, run: Any, *inputs: str | None, overwrite: boo
 @click.command()
 @opens_run
 @other_data
-@click.option("--by", help="Columns, such as sex,site. Default: the run's audit_by, or all that name groups.")
+@click.option(
+    "--by",
+    multiple=True,
+    callback=all_given,
+    help="Columns, such as sex,site. Default: the run's audit_by, or all that name groups.",
+)
 @settings("max_gap", "positive_class")
 @split
 @as_json

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from transferkit.api import launching
 from transferkit.cli.options import (
     as_json,
     check_output,
@@ -23,17 +24,18 @@ from transferkit.cli.options import (
 )
 from transferkit.errors import TransferkitError
 from transferkit.progress import showing
-from transferkit.recipe import Recipe
+from transferkit.recipe import SLURM_SETTINGS, Recipe
 from transferkit.targets import unfolded
 
 
 @click.command()
 @click.argument("source", metavar="DATA_OR_RECIPE", required=False)
-@settings(*Recipe.model_fields)
+@settings(*(name for name in Recipe.model_fields if name not in SLURM_SETTINGS))
+@click.option("--result", type=Path, hidden=True)
 @click.option("--overwrite", is_flag=True, help="Replace a finished run at --out.")
 @as_json
 @quiet
-def fit(source: str | None, overwrite: bool, as_json: bool, **options: Any) -> None:
+def fit(source: str | None, overwrite: bool, as_json: bool, result: Path | None, **options: Any) -> None:
     """Train a model, and print what was chosen and how well it does.
 
     DATA_OR_RECIPE is a folder per class, a table with path or text and label columns, a folder of IDX files,
@@ -41,7 +43,12 @@ def fit(source: str | None, overwrite: bool, as_json: bool, **options: Any) -> N
     """
     from transferkit.api.fitting import train
 
-    show(train(source, given(options), overwrite), as_json)
+    with launching.reporting(result):
+        run = train(source, given(options), overwrite, may_launch=True)
+    if launching.is_first() or run.recipe.devices == 1:
+        show(run, as_json)
+        if result:
+            result.write_text(run.name, encoding="utf-8")
 
 
 @click.command()
@@ -65,10 +72,7 @@ def evaluate(
     if not all("=" in each for each in frequencies):
         raise TransferkitError("--frequency takes a class and its share, such as defect=0.01.")
     shares = dict(each.rsplit("=", 1) for each in frequencies) or None
-    opened, options["corrections"] = (
-        open_run(run, device, precision),
-        Recipe(corrections=options["corrections"]).corrections,
-    )
+    opened = open_run(run, device, precision)
     show(result := opened.evaluate(data, frequencies=shares, **options), as_json)
     fail_unless(all(each.audit.passed for each in unfolded(result, opened.targets).values() if each.audit))
 

@@ -12,7 +12,7 @@ import click
 from transferkit import store
 from transferkit.errors import TransferkitError
 from transferkit.progress import showing
-from transferkit.recipe import Recipe, allowed_values
+from transferkit.recipe import LOCATION_LISTS, Recipe, allowed_values
 
 Command = Callable[..., None]
 
@@ -28,11 +28,18 @@ def settings(*names: str) -> Callable[[Command], Command]:
             else:
                 usual = "" if field.default is None else f" Default: {field.default}."
                 text = f"{field.description} Takes {allowed_values(name)}.{usual}".replace('"', "")
-                option = click.option(f"--{flag}", metavar="VALUE", help=text)
+                repeats = {"multiple": True, "callback": all_given} if name in (*LOCATION_LISTS, "audit_by") else {}
+                option = click.option(f"--{flag}", metavar="VALUE", help=text, **repeats)  # type: ignore[arg-type]
             command = option(command)
         return command
 
     return decorate
+
+
+def all_given(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[str] | None:
+    """A list may be given with commas, or by repeating its option."""
+    name = "audit_by" if option.name == "by" else str(option.name)
+    return [each for value in values for each in getattr(Recipe(**{name: value}), name)] or None
 
 
 def _quiet(context: click.Context, option: click.Parameter, value: bool) -> None:
@@ -88,3 +95,10 @@ def fail_unless(passed: bool) -> None:
     """Status 1 says that all went well, but a model missed a limit."""
     if not passed:
         sys.exit(1)
+
+
+def read_sizes(sizes: str) -> int | list[float]:
+    try:
+        return int(sizes) if sizes.isdecimal() else [float(each) for each in sizes.split(",") if each]
+    except ValueError:
+        raise TransferkitError(f"--sizes {sizes} is not allowed. Use how many, or a list such as 100,200.") from None

@@ -1,6 +1,6 @@
 """Applying corrections to examples as they are read. The user's files stay as they are."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
@@ -16,7 +16,7 @@ from transferkit.targets import class_name
 def corrected(
     examples: list[Example], corrections: Sequence[Correction], targets: Sequence[str], strictly: bool = True
 ) -> list[Example]:
-    """Later corrections overrule earlier ones. Unless `strictly`, some may be meant for other data."""
+    """A later change overrules an earlier one. Unless `strictly`, some may be meant for other data."""
     if not corrections:
         return examples
     ids, starts = [str(each.id) for each in examples], [each.start for each in examples]
@@ -28,15 +28,17 @@ def corrected(
     dropped = {row for each, rows in zip(corrections, found, strict=True) if each.drop for row in rows}
     changed: set[int] = set()
     for position, name in enumerate(targets):
-        new = {
-            row: each.labels[name]
-            for each, rows in zip(corrections, found, strict=True)
-            for row in rows
-            if name in each.labels
-        }
-        new = {row: label for row, label in new.items() if label != class_name(examples[row].labels[position])}
+        given: dict[tuple[int, ...], list[str]] = defaultdict(list)
+        for each, rows in zip(corrections, found, strict=True):
+            given[tuple(rows)] += [each.labels[name]] if name in each.labels else []
+        new: dict[int, str] = {}
+        for own, labels in given.items():
+            # A table may list every example, and a row that only repeats a label overrules no change to it.
+            now = [class_name(examples[row].labels[position]) for row in own]
+            if Counter(now) != Counter(labels):
+                new |= {row: label for label in labels for row, old in zip(own, now, strict=True) if label != old}
         if strictly and new:
-            _check_classes(new.values(), [each.labels[position] for each in examples])
+            check_classes(new.values(), [each.labels[position] for each in examples])
         for row, label in new.items():
             old = examples[row].labels
             cell = ClassFolder(label) if isinstance(old[position], ClassFolder) else label
@@ -49,7 +51,7 @@ def corrected(
     return [each for row, each in enumerate(examples) if row not in dropped]
 
 
-def _check_classes(new: Collection[str], cells: Sequence[object]) -> None:
+def check_classes(new: Collection[str], cells: Sequence[object]) -> None:
     """A slip of the keyboard, or a spreadsheet's 7 for 007, must not found a class."""
     if any(isinstance(cell, list | tuple | float) for cell in cells):
         return
@@ -63,7 +65,7 @@ def _check_classes(new: Collection[str], cells: Sequence[object]) -> None:
         if label not in sizes and (count < 2 or _loosely(label) in spellings):
             hint = f"Write {spellings[_loosely(label)]!r}" if _loosely(label) in spellings else "Mend its spelling"
             raise TransferkitError(
-                f"A correction gives the label {label!r}, and the classes are {some(sorted(sizes), 12)}. "
+                f"A label is given as {label!r}, and the classes are {some(sorted(sizes), 12)}. "
                 f"{hint}. A new class needs a distinct name and two examples."
             )
 

@@ -40,6 +40,12 @@ _TIME_COLUMNS = {
 }
 
 
+class Recording(str):
+    """The group of a file's stretches, named as their table leads to it."""
+
+    __slots__ = ()
+
+
 @dataclass(frozen=True)
 class Reading:
     """What a user or a run says about the data."""
@@ -181,7 +187,7 @@ class _Sheet:
             if last is not None and last <= first:
                 raise TransferkitError(f"{self.place(row)}, ends at {last:g} s, which is not after {first:g} s.")
             if example.item:
-                example.group = printable(Path(os.path.relpath(example.item, home)).as_posix())
+                example.group = Recording(printable(Path(os.path.relpath(example.item, home)).as_posix()))
                 example.item = Stretch(example.item, first, last)
 
     def _seconds(self, column: str, row: int) -> float | None:

@@ -199,6 +199,11 @@ class AsLoaded:
         sampler = getattr(data.batch_sampler, "sampler", None)
         if isinstance(sampler, torch_data.RandomSampler):
             picked: Any = range(len(sampler.data_source))
+        elif isinstance(sampler, torch_data.DistributedSampler):
+            # Lightning wraps a user's own sampler as the dataset of this one.
+            inner = getattr(sampler.dataset, "_sampler", None)
+            whole = torch_data.DataLoader(source, sampler=inner or range(len(source)), collate_fn=data.collate_fn)
+            picked = cls.of(whole).positions
         elif isinstance(sampler, torch_data.WeightedRandomSampler):
             picked = sampler.weights.nonzero().flatten()
         elif data.batch_sampler is None:

@@ -20,27 +20,34 @@ def change(
     pixels: torch.Tensor, seeds: Sequence[int], strengths: Mapping[str, float], mirrored: Sequence[bool]
 ) -> torch.Tensor:
     """Values run from 0 to 255, channels first. `mirrored` says which pictures may be."""
-    generators = [np.random.default_rng(seed) for seed in seeds]
+    uniform = _draws(seeds, 19 + 32)
     with torch.autocast(pixels.device.type, enabled=False):
-        pixels = resample(pixels.float(), generators, strengths, mirrored)
+        pixels = resample(pixels.float(), uniform[9:], strengths, mirrored)
         if strengths.keys() & {"stroke", "blur", "contrast", "colour", "polarity"}:
-            draws = _on(pixels, np.stack([each.uniform(-1, 1, 9) for each in generators], axis=1))
-            pixels = _shade(pixels, draws[..., None, None, None], strengths).clamp(0, 255)
+            pixels = _shade(pixels, _on(pixels, uniform[:9])[..., None, None, None], strengths).clamp(0, 255)
     return pixels
+
+
+def _draws(seeds: Sequence[int], count: int) -> np.ndarray:
+    """`count` rows of numbers between -1 and 1, by SplitMix64. A generator per picture would keep a GPU waiting."""
+    state = np.array([seed % 2**64 for seed in seeds], np.uint64)
+    state = state + np.arange(1, count + 1, dtype=np.uint64)[:, None] * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        state = (state ^ state >> np.uint64(shift)) * np.uint64(factor)
+    return np.asarray(((state >> np.uint64(12)) + 0.5) / 2.0**51 - 1)
 
 
 def resample(
     pixels: torch.Tensor,
-    generators: Sequence[np.random.Generator],
+    uniform: np.ndarray,
     strengths: Mapping[str, float],
     mirrored: Sequence[bool],
 ) -> torch.Tensor:
     def strength(name: str) -> float:
         return strengths.get(name, 0)
 
-    turn, shear, zoom, stretch, right, down = np.stack([each.uniform(-1, 1, 6) for each in generators], axis=1)
-    bends = np.stack([each.normal(0, 2 * BEND, (2, 4, 4)) for each in generators]) * strength("warp")
-    cut, across, up, flip = np.stack([each.uniform(-1, 1, 4) for each in generators], axis=1)
+    turn, shear, zoom, stretch, right, down, cut, across, up, flip = uniform[:10]
+    bends = torch.from_numpy(uniform[10:].T).erfinv().reshape(-1, 2, 4, 4) * 2**0.5 * 2 * BEND * strength("warp")
     cosine, sine = np.cos(turn * TURN * strength("rotation")), np.sin(turn * TURN * strength("rotation"))
     kept = np.exp(-np.abs(cut) * CROP * strength("crop"))
     closer = kept * np.exp(-np.abs(cut) * CROP * strength("zoom"))
@@ -86,5 +93,7 @@ def _shade(pixels: torch.Tensor, draws: torch.Tensor, strengths: Mapping[str, fl
     return torch.where(polarity > 0, 255 - pixels, pixels) if strengths.get("polarity") else pixels
 
 
-def _on(pixels: torch.Tensor, array: np.ndarray) -> torch.Tensor:
-    return torch.from_numpy(array).float().to(pixels.device)
+def _on(pixels: torch.Tensor, values: np.ndarray | torch.Tensor) -> torch.Tensor:
+    tensor = torch.as_tensor(values, dtype=torch.float32)
+    # Small copies are staged at once, so that the host need not wait for the GPU.
+    return tensor.to(pixels.device, non_blocking=pixels.is_cuda)

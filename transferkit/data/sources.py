@@ -13,8 +13,9 @@ from PIL import Image
 
 from transferkit import store, tables
 from transferkit.data import built_in, folders, idx, memory
+from transferkit.data.correcting import check_classes
 from transferkit.data.examples import Example
-from transferkit.data.listed import NO_GROUPS, Reading, read_listed
+from transferkit.data.listed import NO_GROUPS, PERSON_COLUMNS, Reading, Recording, read_listed
 from transferkit.data.recognition import input_type
 from transferkit.data.synthesis.drawing import Synthesis, alphabet_of
 from transferkit.errors import TransferkitError, some
@@ -23,6 +24,8 @@ from transferkit.inputs.kinds import AUDIO, NOUNS, kind_of
 from transferkit.inputs.text import Text
 from transferkit.recipe import FONTS, Recipe
 from transferkit.split_names import TRAIN
+from transferkit.tables import column_key
+from transferkit.targets import class_name
 
 
 def gather(recipe: Recipe, sources: Mapping[str, Any]) -> tuple[list[Example], str]:
@@ -48,15 +51,29 @@ def gather(recipe: Recipe, sources: Mapping[str, Any]) -> tuple[list[Example], s
                 example.split = split
                 example.id = example.id if isinstance(example.item, str | Stretch) else f"{split}:{example.id}"
         examples += found
-    return examples + _read_extra(recipe.extra or (), reading), str(reading.input)
+    examples += _read_extra(recipe.extra, reading, examples) if recipe.extra else []
+    # Tables in different folders lead to one recording by different ways.
+    names: dict[str, str] = {}
+    for example in (example for example in examples if isinstance(example.group, Recording)):
+        example.group = names.setdefault(os.path.realpath(example.item.path), str(example.group))
+    return examples, str(reading.input)
 
 
-def _read_extra(sources: Sequence[str], reading: Reading) -> list[Example]:
+def _read_extra(sources: Sequence[str], reading: Reading, others: Sequence[Example]) -> list[Example]:
+    # A few rows cannot show by themselves that their speakers are groups, as those of the other data are.
+    people = (name for name, cell in (others[0].metadata or {}).items() if class_name(cell) == others[0].group)
+    people = (name for name in people if column_key(name) in PERSON_COLUMNS)
+    reading = replace(reading, group_column=reading.group_column or next(people, None))
     examples = [each for source in sources for each in read_labelled(source, reading)]
     for example in examples:
         if example.split not in (None, TRAIN):
             raise TransferkitError(f"extra is for training only, and {example} is in {example.split}. Leave it out.")
         example.split, example.trains_only = TRAIN, True
+    for position in range(len(others[0].labels)):
+        given = [each.labels[position] for each in examples]
+        check_classes(
+            [name for cell in given if (name := class_name(cell))], [each.labels[position] for each in others]
+        )
     return examples
 
 

@@ -1,13 +1,17 @@
 """Where to compute, and in which arithmetic."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
 from transferkit.errors import TransferkitError
 from transferkit.models.arithmetic import FastLinear
+
+ROOM_IN_MEMORY = 500_000_000
 
 
 @dataclass(frozen=True)
@@ -43,8 +47,38 @@ class Compute:
     def frozen(self) -> Iterator[None]:
         """The fastest way through a network that needs no gradients."""
         in_float32 = self.device.type == "cpu" and not self.mixed
-        with torch.no_grad(), self.autocast(), FastLinear() if in_float32 else nullcontext():
+        with (
+            torch.no_grad(),
+            self.autocast(),
+            self.tensor_cores(self.mixed),
+            FastLinear() if in_float32 else nullcontext(),
+        ):
             yield
+
+    @contextmanager
+    def tensor_cores(self, allowed: bool) -> Iterator[None]:
+        """TF32 for what runs in float32 on CUDA. It suits gradient steps, and not a solver or exact predictions."""
+        if self.device.type != "cuda":
+            yield
+            return
+        before = torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32
+        torch.set_float32_matmul_precision("high" if allowed else "highest")
+        torch.backends.cudnn.allow_tf32 = allowed
+        try:
+            yield
+        finally:
+            torch.set_float32_matmul_precision(before[0])
+            torch.backends.cudnn.allow_tf32 = before[1]
+
+    def room(self) -> int:
+        """Bytes that data may take up on the device, beside the work."""
+        if self.device.type == "cuda":
+            return int(torch.cuda.mem_get_info(self.device)[0] * 0.4)
+        return ROOM_IN_MEMORY
+
+    def free_memory(self) -> None:
+        gc.collect()
+        torch.cuda.empty_cache()
 
     @contextmanager
     def seeded(self, seed: int) -> Iterator[None]:
@@ -59,12 +93,25 @@ class Compute:
         return max(8, min(pixels // size**2, 1024))
 
 
+def moved(values: Any, device: torch.device) -> torch.Tensor:
+    """From an array or a tensor. A copy to CUDA makes the host wait for the GPU, unless it is from pinned memory."""
+    tensor = torch.as_tensor(values)
+    if device.type == "cuda" and tensor.is_cpu:
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
 def _device(name: str) -> torch.device:
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     kinds = [kind for kind in present if present[kind]]
     if name == "auto":
         return torch.device(kinds[0])
     kind, _, index = name.partition(":")
+    if kind == "cuda" and kind not in kinds:
+        cause = "no GPU is visible" if torch.version.cuda else "this build of torch has no CUDA"
+        raise TransferkitError(
+            f'device={name!r} is not on this machine: {cause}. Use "auto" or "cpu"; in a Slurm job, ask for gpus.'
+        )
     count = torch.cuda.device_count() if kind == "cuda" else 1
     if kind not in kinds or index not in ("", *map(str, range(count))):
         raise TransferkitError(f'device={name!r} is not on this machine. Use "auto" or one of: {", ".join(kinds)}.')

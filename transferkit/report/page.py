@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import xxhash
 
 from transferkit import results, store
 from transferkit.analysis import plots
@@ -28,6 +27,7 @@ from transferkit.inputs import audio, image
 from transferkit.inputs.kinds import AUDIO, IMAGE, kind_of
 from transferkit.report import charts
 from transferkit.report.media import media
+from transferkit.workspace import digest
 
 MOST_SUSPECTS, MOST_ODDITIES, MOST_GROUPS, MOST_STEPS = 40, 8, 30, 5
 FRAME = "width:100%;height:46rem;border:0"
@@ -128,6 +128,8 @@ class Subject:
     """As a command would name it."""
     choices: Sequence[tuple[str, str, str]] = field(default_factory=list)
     notes: Sequence[str] = ()
+    data: str | None = None
+    """Where the examples lie. The reports of all runs on them share the changes made in a browser."""
 
 
 class Report:
@@ -201,18 +203,21 @@ def _render(subject: Subject) -> str:
     # Earlier corrections are carried along, so that the newest download holds them all.
     earlier = [
         {
-            **(_identity(roster, own[0]) if len(own) == 1 else {"id": each.id, "start": each.start}),
+            **(
+                _identity(roster, own[0])
+                if len(own) == 1
+                else {"id": each.id, "start": each.start, "key": digest([each.id, each.start])}
+            ),
             "labels": each.labels,
             "tags": each.tags,
             "drop": each.drop,
         }
         for each, own in zip(subject.corrections, roster.rows_of(subject.corrections), strict=True)
     ]
-    data = xxhash.xxh3_64_hexdigest(
-        str([roster.digests or roster.ids, [each.name for each in subject.sections]]).encode(errors="replace")
-    )
+    targets = [each.name for each in subject.sections]
     script = {
-        "key": f"transferkit {data} ",
+        "key": f"transferkit {digest([subject.data or roster.digests or roster.ids, targets])} ",
+        "edition": digest(earlier),
         "heading": roster.heading,
         "run": subject.run and shlex.quote(subject.run),
         "wrongLabel": WRONG_LABEL,
@@ -236,4 +241,6 @@ def _render(subject: Subject) -> str:
 
 def _identity(roster: Roster, row: int) -> dict[str, Any]:
     name = brief(roster.ids[row]) if roster.heading == "text" else roster.ids[row]
-    return {"id": name, "start": roster.starts[row] if roster.starts else None}
+    # Another run may spell the same file's path differently.
+    key = digest([name.rsplit("/", 1)[-1], roster.digests[row]] if roster.digests else name)
+    return {"id": name, "start": roster.starts[row] if roster.starts else None, "key": key}

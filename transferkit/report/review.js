@@ -9,7 +9,7 @@ let chosen = null;
 let quickTags = [];
 let warning = "";
 
-const keyOf = ({ id, start }) => facts.key + JSON.stringify([id, start]);
+const keyOf = ({ key }) => `${facts.key}#${key}`;
 const targetOf = (element) => facts.targets[element.closest("article").dataset.target];
 const isEmpty = (review) => !review.drop && !review.tags.length && !Object.keys(review.labels).length;
 const element = (name, ...children) => {
@@ -53,7 +53,11 @@ function load() {
   }
   withStorage((storage) => {
     for (const key of Object.keys(storage)) {
-      if (key.startsWith(`${facts.key}[`)) reviews.set(key, JSON.parse(storage.getItem(key)));
+      if (!key.startsWith(`${facts.key}#`)) continue;
+      const review = JSON.parse(storage.getItem(key));
+      // A change that went into a file has come back with a later run, perhaps edited on the way.
+      const isBack = reviews.has(key) || facts.earlier.some((each) => each.id === review.id && each.start === review.start);
+      if (!(review.downloaded && review.edition !== facts.edition && isBack)) reviews.set(key, review);
     }
     quickTags = JSON.parse(storage.getItem(`${facts.key}tags`)) ?? [];
   });
@@ -61,7 +65,7 @@ function load() {
 }
 
 function change(changes) {
-  const review = { ...reviewOf(chosen), ...changes };
+  const review = { ...reviewOf(chosen), ...changes, downloaded: false };
   reviews.set(keyOf(review), review);
   withStorage((storage) => storage.setItem(keyOf(review), JSON.stringify(review)));
   show();
@@ -194,6 +198,11 @@ function download() {
   const cell = (value) => `"${(FORMULA.test(value) ? `'${value}` : String(value)).replaceAll('"', '""')}"`;
   const file = new Blob(["\ufeff", ...rows.map((row) => `${row.map(cell).join(",")}\r\n`)], { type: "text/csv" });
   Object.assign(element("a"), { href: URL.createObjectURL(file), download: "corrections.csv" }).click();
+  withStorage((storage) => {
+    for (const review of given.filter((each) => storage.getItem(keyOf(each)) && each.downloaded === false)) {
+      storage.setItem(keyOf(review), JSON.stringify({ ...review, downloaded: true, edition: facts.edition }));
+    }
+  });
   show("Give the file to fit as --corrections, or to errors, suggest and report as --tags.");
 }
 

@@ -74,7 +74,7 @@ class BiasVariance(lightning.Callback):
         # A stream cannot be read twice, so its first batches are kept as they go by.
         self._kept: list[Any] = []
         self._wanted = 0 if TRAIN in self._probes else self.sample
-        self._probes.setdefault(TRAIN, Probe(self._kept))
+        self._probes.setdefault(TRAIN, Probe(self._kept, is_common=False))
         if len(self._probes) == 1:
             note("There is no validation data, so BiasVariance measures only the training error.")
 
@@ -103,7 +103,7 @@ class BiasVariance(lightning.Callback):
         self.history[earlier:], self.epochs[earlier:] = [diagnosis], [trainer.current_epoch]
         errors = {f"error/{name}": error for name, error in diagnosis.errors.items()}
         values = errors | {f"gap/{name}": float(gap) for name, gap in diagnosis.gaps.items()}
-        module.log_dict({name + self._suffix("/"): value for name, value in values.items()})
+        module.log_dict({name + self._suffix("/"): value for name, value in values.items()}, sync_dist=True)
 
     def on_train_end(self, trainer: lightning.Trainer, module: lightning.LightningModule) -> None:
         if self.history:

@@ -16,10 +16,12 @@ from transferkit.recipe import Recipe
 from transferkit.split_names import TRAIN
 from transferkit.studies.effort import EFFORTS, Effort
 from transferkit.targets import STRANGE, Classes, folded
+from transferkit.training import team
 from transferkit.training.calibration import SKEWED
 from transferkit.training.features import Extractor, Views
 from transferkit.training.held_out import HeldOut
 from transferkit.training.problem import Problem, judged_on, problems_for
+from transferkit.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class Judge:
     """The class weights being tried, as a setting."""
     family: str | None = None
     """The augmentation being tried, where that is chosen automatically."""
+    workspace: Workspace | None = None
 
     def __post_init__(self) -> None:
         self.weighting = self.weighting or self.weightings()[0]
@@ -94,7 +97,8 @@ class Judge:
         return AnswerKey(labelled.targets, truths, labelled.units[rows], recipe.aim, weights)
 
     def held_out(self, backbone: Backbone, head: Head, rows: np.ndarray) -> HeldOut:
-        return HeldOut.of(self.key(rows), self.extractor.logits(backbone, head, rows), self.class_weights)
+        logits = self.extractor.logits(backbone, head, rows)
+        return team.led(lambda: HeldOut.of(self.key(rows), logits, self.class_weights))
 
     def problems(self, backbone: Backbone, places: Sequence[Place], rows: Rows, views: int = 0) -> list[list[Problem]]:
         """For each place, one per target."""

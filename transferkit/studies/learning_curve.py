@@ -26,6 +26,7 @@ from transferkit.studies.reporting import plot_destination, save_plot
 from transferkit.studies.scoring import score, watched_target
 from transferkit.studies.subsets import Errors, Fit, Schedule, SolvedHeads, training_sample
 from transferkit.studies.watched import Fed, watch
+from transferkit.training import team
 from transferkit.training.module import TransferModel
 from transferkit.training.problem import judged_on, problems_for
 from transferkit.training.solver import USUAL_REGULARIZATION, Solver
@@ -106,7 +107,7 @@ class LearningCurve(lightning.Callback):
     def on_train_end(self, trainer: lightning.Trainer, module: lightning.LightningModule) -> None:
         self._epochs = max(self._earlier_epochs + trainer.current_epoch, 1)
         try:
-            with isolate_rng(include_cuda=module.device.type == "cuda"):
+            with isolate_rng(include_cuda=module.device.type == "cuda"), team.together(trainer.world_size > 1):
                 torch.manual_seed(self.schedule.seed)
                 fit = self._solved(module) if self._solvable(module) else self._trained(trainer)
                 self.curve = self.schedule.measure(fit, self._pool)[self._name]

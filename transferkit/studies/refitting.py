@@ -24,6 +24,7 @@ from transferkit.studies.plans import Plan, layer_counts, usual_plan
 from transferkit.studies.selection import Scored, select, trial_rows
 from transferkit.studies.subsets import Errors, Schedule, SolvedHeads, training_sample
 from transferkit.training.solver import Solver, solve
+from transferkit.workspace import Workspace
 
 REGULARIZATIONS = (0.003, 0.03, 0.3, 3.0, 30.0, 300.0)
 WEIGHT_DECAYS = (0.0, 0.05, 0.5, 5.0)
@@ -38,7 +39,7 @@ class Refitter:
     given: Recipe
     """With "auto" where the user left it."""
 
-    def learning_curve(self, schedule: Schedule) -> dict[str, Curve]:
+    def learning_curve(self, schedule: Schedule, workspace: Workspace, part: tuple[int, int]) -> dict[str, Curve]:
         recipe, rows = self.judge.recipe, self._rows(bool(self.judge.recipe.epochs))
 
         def tuned(positions: np.ndarray) -> Errors:
@@ -52,6 +53,8 @@ class Refitter:
             lambda positions: fit(np.concatenate([real[positions], free])),
             self.judge.key(rows.train[real]),
             self.judge.labelled.counts(TRAIN),
+            workspace,
+            part,
         )
 
     def validation_curve(self, setting: str, values: Sequence[Any] | None) -> dict[str, ValidationCurve]:

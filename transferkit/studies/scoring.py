@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import lightning
@@ -16,7 +17,7 @@ from transferkit.analysis.graded import Graded
 from transferkit.data.memory import INPUT_KEYS, LABEL_KEYS, unpack
 from transferkit.errors import TransferkitError
 from transferkit.targets import Classes, Target, Targets, known, pick, spans
-from transferkit.training import batches
+from transferkit.training import batches, team
 from transferkit.training.module import TransferModel
 
 
@@ -26,6 +27,8 @@ class Probe:
 
     batches: Iterable[Any]
     units: np.ndarray | None = None
+    is_common: bool = True
+    """Whether every process has the same batches, and so scores only its share of them."""
 
 
 def watched_target(module: lightning.LightningModule, wanted: str | None) -> tuple[str, Target]:
@@ -41,28 +44,33 @@ def truth_of(module: lightning.LightningModule, batch: Any, name: str) -> torch.
 
 
 def score(trainer: lightning.Trainer, probe: Probe, wanted: str | None) -> Graded:
-    module, outputs, truths = trainer.lightning_module, [], []
+    module = trainer.lightning_module
     name, target = watched_target(module, wanted)
     data = getattr(trainer, "datamodule", None)
     hooks: Any = data if data and is_overridden("on_before_batch_transfer", data) else module
-    with _evaluating(trainer):
-        for batch in probe.batches:
+    rank, size = (trainer.global_rank, trainer.world_size) if probe.is_common else (0, 1)
+
+    def scored() -> list[tuple[int, torch.Tensor, torch.Tensor, int]]:
+        """For each of this process's batches: its place, its truth, its answers and the number of outputs."""
+        results = []
+        for place, batch in islice(enumerate(probe.batches), rank, None, size):
             batch = hooks.on_before_batch_transfer(trainer.precision_plugin.convert_input(batch), 0)
-            batch = trainer.strategy.batch_to_device(batch)
-            truths.append(truth_of(module, batch, name))
+            truth = truth_of(module, batch := trainer.strategy.batch_to_device(batch), name)
             with trainer.precision_plugin.forward_context():
-                logits = _logits(module, batch, len(truths[-1]), name)
-            if isinstance(target, Classes):
-                outputs.append(logits.argmax(1) if logits.shape[1] > 1 else (logits[:, 0] > 0).long())
-            else:
-                outputs.append(logits.float())
-    if not truths:
+                logits = _logits(module, batch, len(truth), name)
+            chosen = logits.argmax(1) if logits.shape[1] > 1 else (logits[:, 0] > 0).long()
+            results.append((place, truth, chosen if isinstance(target, Classes) else logits.float(), logits.shape[1]))
+        return [(place, truth.cpu(), answers.cpu(), width) for place, truth, answers, width in results]
+
+    with _evaluating(trainer), team.together(trainer.world_size > 1):
+        results = sorted((each for own in team.everyones(scored) for each in own), key=lambda each: each[0])
+    if not results:
         raise TransferkitError("A DataLoader gives no batches, so there is no error to measure.")
-    truth, found = (torch.cat(parts).cpu().numpy() for parts in (truths, outputs))
+    truth, found = (torch.cat([each[side] for each in results]).numpy() for side in (1, 2))  # type: ignore[misc]
     answers = Graded.unanswered(truth, np.arange(len(truth)) if probe.units is None else probe.units, None, target)
     if not isinstance(target, Classes):
         return answers.answered(found).part(known(truth))
-    names = target.names or tuple(map(str, range(max(logits.shape[1], 2))))
+    names = target.names or tuple(map(str, range(max(results[0][3], 2))))
     unknown = ("unknown",) * bool((answers.truth[known(truth)] >= len(names)).any())
     graded = replace(answers, classes=names, unknown=unknown, truth=answers.truth.clip(max=len(names)), chosen=found)
     return graded.part(known(truth))

@@ -15,6 +15,7 @@ from transferkit.split_names import TRAIN
 from transferkit.studies.effort import speed
 from transferkit.studies.judge import Judge, Rows
 from transferkit.targets import Classes
+from transferkit.training import team
 from transferkit.training.held_out import HeldOut
 from transferkit.training.solver import USUAL_REGULARIZATION, solve
 
@@ -51,6 +52,27 @@ class Search:
 
     def run(self) -> tuple[Backbone, float]:
         """The chosen backbone, cut to its depth, and the regularisation that suited it."""
+        workspace, names = self.judge.workspace, [each.architecture.name for each in self.origins]
+        if (kept := team.led(lambda: workspace.read("search") if workspace else None)) and kept["among"] == names:
+            self.judge.trials += kept["trials"]
+            backbone = self.judge.ready(self.origins[kept["origin"]].load(kept["size"]))
+            return backbone.truncated(*kept["place"]), kept["regularization"]
+        origin, backbone, regularization = self._search()
+        if workspace and not team.rank():
+            kept = {
+                "among": names,
+                "origin": self.origins.index(origin),
+                "size": backbone.size,
+                "place": backbone.place,
+            }
+            workspace.keep(
+                lambda: workspace.write(
+                    "search", kept | {"regularization": regularization, "trials": self.judge.trials}
+                )
+            )
+        return backbone, regularization
+
+    def _search(self) -> tuple[Origin, Backbone, float]:
         origin, backbone = self._first_that_fits()
         rivals = self.origins[self.origins.index(origin) + 1 :]
         fixed = self._fixed_size(origin) is not None
@@ -60,7 +82,7 @@ class Search:
             and not self._affords_padding(origin, backbone)
             and len(places := self._places(backbone)) == 1
         ):
-            return backbone.truncated(*places[0]), USUAL_REGULARIZATION
+            return origin, backbone.truncated(*places[0]), USUAL_REGULARIZATION
         if self.contents.kind == AUDIO and 2 * len(self.heat) <= len(self.sample):
             origin, backbone, rivals = self._after_heats(origin, backbone, rivals)
         best = self._best_place(backbone, self._places(backbone), self.sample, USUAL_REGULARIZATION)
@@ -76,7 +98,7 @@ class Search:
         if self._affords_padding(origin, best.backbone):
             padded = self._ready(origin, FULL_PADDING)
             best = self._challenge(best, padded, self._places(padded), MARGIN) or best
-        return best.backbone.truncated(*best.place), best.regularization
+        return origin, best.backbone.truncated(*best.place), best.regularization
 
     def _after_heats(
         self, origin: Origin, backbone: Backbone, rivals: list[Origin]

@@ -1,7 +1,8 @@
 """Training on parts of the data, for a learning curve."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import nullcontext, suppress
+from dataclasses import asdict, dataclass
 from numbers import Integral, Real
 from typing import Any
 
@@ -10,14 +11,17 @@ import torch
 
 from transferkit.analysis.answer_key import AnswerKey, Rates
 from transferkit.analysis.curve import Curve
+from transferkit.analysis.intervals import rate_type
 from transferkit.analysis.objective import metric_for
 from transferkit.data import splits
 from transferkit.errors import TransferkitError
 from transferkit.progress import showing, track
 from transferkit.targets import known
+from transferkit.training import team
 from transferkit.training.features import logits_at
 from transferkit.training.problem import Problem, spread
 from transferkit.training.solver import Solution, solve
+from transferkit.workspace import Workspace
 
 SMALLEST_SHARE = 1 / 16
 FEWEST_TO_LEAVE_OUT = 10
@@ -52,14 +56,51 @@ class Schedule:
                 f"That curve needs {fits:,} fits; the limit is {MOST_FITS:,}. Use fewer sizes or repeats."
             )
 
-    def measure(self, fit: Fit, pool: AnswerKey, examples: Mapping[str, int] | None = None) -> dict[str, Curve]:
-        """Each fit gives a point on every target's curve."""
-        subsets, fits = self.subsets(pool), []
-        with track("Learning curve", sum(len(positions) for _, positions in subsets)) as advance:
-            for size, positions in subsets:
+    def measure(
+        self,
+        fit: Fit,
+        pool: AnswerKey,
+        examples: Mapping[str, int] | None = None,
+        workspace: Workspace | None = None,
+        part: tuple[int, int] = (0, 1),
+    ) -> dict[str, Curve]:
+        """Each fit gives a point on every target's curve.
+
+        Of several jobs, each takes a `part` and leaves it in the `workspace`. All but the last to end get no curve.
+        """
+        subsets = self.subsets(pool)
+
+        def kept(number: int) -> Errors | None:
+            if not (stored := workspace and workspace.read(str(number))):
+                return None
+            train, dev = (
+                {name: rate_type(metric_for(pool.targets[name], pool.metric))(**rate) for name, rate in side.items()}
+                for side in stored
+            )
+            return train, dev
+
+        def measured(number: int) -> Errors:
+            if not (errors := kept(number)):
+                torch.manual_seed(self.seed + number)  # So that a point does not depend on who measures it.
                 with showing(False):
-                    fits.append((size, *fit(positions)))
-                advance(len(positions))
+                    errors = fit(subsets[number][1])
+                if workspace:
+                    with suppress(OSError) if part[1] == 1 else nullcontext():
+                        workspace.write(
+                            str(number), [{name: asdict(rate) for name, rate in side.items()} for side in errors]
+                        )
+            advance(len(subsets[number][1]))
+            return errors
+
+        own = range(part[0], len(subsets), part[1])
+        with track("Learning curve", sum(len(subsets[number][1]) for number in own)) as advance:
+            found = dict(zip(own, team.shared_out(measured, own), strict=True))
+        fits = [(size, *errors) for at, (size, _) in enumerate(subsets) if (errors := found.get(at) or kept(at))]
+        return self._curves(fits, pool, examples) if len(fits) == len(subsets) else {}
+
+    def _curves(
+        self, fits: Sequence[tuple[int, Rates, Rates]], pool: AnswerKey, examples: Mapping[str, int] | None
+    ) -> dict[str, Curve]:
         curves = {}
         for name, target in pool.targets.items():
             # A target's examples are those that have its label.

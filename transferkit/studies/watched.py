@@ -108,7 +108,8 @@ class OwnLoaders:
 
     @property
     def batch_size(self) -> int:
-        return _batch_size(self.train)
+        """Over all the processes."""
+        return _batch_size(self.train) * self.trainer.world_size
 
     def answers(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         module = self.trainer.lightning_module
@@ -122,12 +123,13 @@ class OwnLoaders:
         if split == TRAIN and self.count:
             return Probe(_Remembered(_loader(self.train, positions, self._plain_transform)))
         if split == DEV and self.dev is not None:
-            return _probe(self.dev, None, self.trainer.num_val_batches[0] if self.trainer.num_val_batches else None)
+            limits = self.trainer.num_val_batches
+            return _probe(self.dev, None, limits[0] * self.trainer.world_size if limits else None)
         return None
 
     def part(self, positions: np.ndarray) -> list[Any]:
         usual: Any = self.train
-        size = _batch_size(usual)
+        size = self.batch_size
         # A last batch of one example would break BatchNorm.
         dropping = len(positions) > size and (usual.drop_last or len(positions) % size == 1)
         sampler = getattr(usual.batch_sampler, "sampler", None)
@@ -136,8 +138,11 @@ class OwnLoaders:
             order = {
                 "sampler": WeightedRandomSampler(sampler.weights[_rows(usual, positions)].tolist(), len(positions))
             }
-        train = _loader(usual, positions, drop_last=dropping, **order)
-        dev = [] if self.dev is None else self.dev
+        train = _loader(usual, positions, batch_size=size, drop_last=dropping, **order)
+        dev: Any = [] if self.dev is None else self.dev
+        dev = (
+            _loader(dev) if self.trainer.world_size > 1 and _by_position(dev) else dev
+        )  # Not just this process's share.
         if (data := getattr(self.trainer, "datamodule", None)) is None:
             return [train, dev]
         # The copy keeps a LightningDataModule's hooks on batches.
@@ -226,7 +231,7 @@ def _batch_size(loader: Any) -> int:
 def _loader(usual: Any, positions: np.ndarray | None = None, transform: Any = None, **options: Any) -> DataLoader[Any]:
     dataset = Subset(_independent(usual.dataset, transform), _rows(usual, positions))
     kept = {name: getattr(usual, name) for name in ("collate_fn", "num_workers", "worker_init_fn")}
-    return DataLoader(dataset, _batch_size(usual), **{**kept, **options})
+    return DataLoader(dataset, **{"batch_size": _batch_size(usual), **kept, **options})
 
 
 def _independent(dataset: Any, transform: Any) -> Any:

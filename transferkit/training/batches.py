@@ -8,7 +8,6 @@ import torch
 from transferkit.data.memory import unpack
 from transferkit.errors import TransferkitError, some
 from transferkit.targets import MISSING, Classes, Labels, Number, Target, Targets, as_targets, in_words, spans
-from transferkit.training.feed import TrunkOutput
 from transferkit.training.losses import counts, ideal_scores
 
 
@@ -25,11 +24,16 @@ def read(batch: Any, targets: Targets) -> tuple[Any, dict[str, torch.Tensor]]:
             raise TransferkitError(f"A batch must hold inputs and {each} each: {form}, or a dict.")
         truth = truth.reshape(-1, width) if isinstance(target, Labels) else truth.reshape(-1)
         truths[name] = truth.long() if isinstance(target, Classes) else truth.to(_real_type(target, truth))
-        if isinstance(target, Classes) and not isinstance(inputs, TrunkOutput) and truth.max() >= len(target):
+    return inputs, truths
+
+
+def check_classes(batch: Any, targets: Targets) -> None:
+    """Before a batch goes to a GPU, where looking would mean waiting and a wrong label would end the process."""
+    for name, truth in read(batch, targets)[1].items():
+        if isinstance(target := targets[name], Classes) and truth.is_cpu and truth.max() >= len(target):
             raise TransferkitError(
                 f"A batch has the label {truth.max()}, but the model's classes are 0 to {len(target) - 1}."
             )
-    return inputs, truths
 
 
 def _real_type(target: Target, truth: torch.Tensor) -> torch.dtype:
@@ -49,8 +53,8 @@ def scores(
             metric, each = "accuracy", own.argmax(1) == truth if truth.ndim == 1 else ((own > 0) == truth).all(1)
         # A class that training lacks is no part of the loss, but is always a mistake.
         labelled = counts(truth) if truth.is_floating_point() else truth > MISSING
-        if count := int(labelled.sum()):
-            yield metric + f"/{name}" * (len(targets) > 1), each[labelled].float().mean(), count
+        count = int(labelled.sum())
+        yield metric + f"/{name}" * (len(targets) > 1), each[labelled].float().sum() / max(count, 1), count
 
 
 def matched(own: Targets, data: Targets, trained: bool) -> Targets:

@@ -5,6 +5,7 @@ are needed.
 """
 
 import contextlib
+import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -16,6 +17,7 @@ import safetensors.torch
 import torch
 
 from transferkit.files import replacing
+from transferkit.interruptions import Pace
 from transferkit.training import cache_folder
 
 MOST_MEMORY_BYTES = 1_000_000_000
@@ -42,9 +44,12 @@ class Sharded:
         self.shards: list[Shard] = []
         self.shard_of, self.row_of = torch.full((count,), -1), torch.zeros(count, dtype=torch.long)
 
-    def add(self, shard: Shard, positions: np.ndarray, rows: np.ndarray) -> None:
-        self.shard_of[positions], self.row_of[positions] = len(self.shards), torch.from_numpy(rows)
-        self.shards.append(shard)
+    def add(self, shard: Shard, positions: np.ndarray, rows: np.ndarray) -> bool:
+        """Whether any was new. Rounding depends on the batch, so a resumed fit must find the row that came first."""
+        if is_new := (new := (self.shard_of[positions] < 0).numpy()).any():
+            self.shard_of[positions[new]], self.row_of[positions[new]] = len(self.shards), torch.from_numpy(rows[new])
+            self.shards.append(shard)
+        return bool(is_new)
 
     def __len__(self) -> int:
         return len(self.shard_of)
@@ -61,50 +66,66 @@ class Sharded:
         return gathered
 
 
-def fetch(names: Sequence[str], keys: np.ndarray, produce: Producer, *, on_disk: bool = True) -> list[Rows] | None:
-    """For each name, the rows with these 128-bit keys, computing those not stored. None if too large to keep."""
-    disk_limit = cache_folder.limit() if on_disk else 0
+def fetch(
+    names: Sequence[str], keys: np.ndarray, produce: Producer, *, on_disk: bool = True, shares: int = 1
+) -> list[Rows] | None:
+    """For each name, the rows with these 128-bit keys, computing those not stored. None if too large to keep.
+
+    Where these are one of several `shares` of the work, they are of use only on disk.
+    """
+    disk_limit = cache_folder.limit() // shares if on_disk else 0
+    memory_limit = MOST_MEMORY_BYTES if shares == 1 else 0
     folders = [cache_folder.location() / name for name in names]
     found = [_find(folder, keys) if disk_limit else Sharded(len(keys)) for folder in folders]
     missing = np.flatnonzero(np.any([(each.shard_of < 0).numpy() for each in found], axis=0))
     waiting: list[list[Any]] = []
-    done = made_bytes = 0
-    for batch in produce(missing) if len(missing) else ():
-        waiting.append(batch)
-        count = sum(len(values[0]) for values in waiting)
-        made_bytes += sum(sum(row.nbytes for row in each) if isinstance(each, list) else each.nbytes for each in batch)
-        row_bytes = made_bytes / (done + count)
-        if row_bytes * len(keys) > max(disk_limit, MOST_MEMORY_BYTES):
-            return None
-        if count * row_bytes < SHARD_BYTES and done + count < len(missing):
-            continue
-        positions = missing[done : done + count]
-        for folder, rows, parts in zip(folders, found, zip(*waiting, strict=True), strict=True):
+    done, count, row_bytes, pace = 0, 0, 0.0, Pace()
+
+    def store() -> bool:
+        """Whether the waiting rows found a home."""
+        nonlocal waiting, done, count
+        positions, batches, total = missing[done : done + count], waiting, row_bytes * len(keys)
+        waiting, done, count = [], done + count, 0
+        for folder, rows, parts in zip(folders, found, zip(*batches, strict=True), strict=True):
             shard = _joined(parts)
-            stored = _write(folder, keys[positions], shard) if row_bytes * len(keys) <= disk_limit else None
-            if row_bytes * len(keys) > MOST_MEMORY_BYTES:
-                if stored is None:
-                    return None
-                shard = stored
-            rows.add(shard, positions, np.arange(count))
-        waiting, done = [], done + count
+            stored = _write(folder, keys[positions], shard) if total <= disk_limit else None
+            if stored is None and total > memory_limit:
+                return False
+            rows.add(stored if stored and total > MOST_MEMORY_BYTES else shard, positions, np.arange(len(positions)))
         if disk_limit:
-            cache_folder.trim(disk_limit)
+            cache_folder.trim(disk_limit * shares)
+        return True
+
+    try:
+        for batch in produce(missing) if len(missing) else ():
+            size = sum(sum(row.nbytes for row in each) if isinstance(each, list) else each.nbytes for each in batch)
+            row_bytes = (row_bytes * (done + count) + size) / (done + count + len(batch[0]))
+            waiting, count = [*waiting, batch], count + len(batch[0])
+            if row_bytes * len(keys) > max(disk_limit, memory_limit):
+                return None
+            if count * row_bytes >= SHARD_BYTES or done + count == len(missing) or pace.is_due:
+                with pace.saving():
+                    if not store():
+                        return None
+    except (SystemExit, KeyboardInterrupt):
+        if waiting:
+            store()
+        raise
     return list(found)
 
 
 def _find(folder: Path, keys: np.ndarray) -> Sharded:
     found = Sharded(len(keys))
-    wanted = keys.view("V16").ravel()
-    for file in cache_folder.listed(folder, f"*{cache_folder.SUFFIX}"):
+    wanted, places = np.unique(keys.view("V16").ravel(), return_inverse=True)
+    for file in cache_folder.listed(folder, f"*{cache_folder.SUFFIX}") if len(keys) else ():
         try:
             with safetensors.safe_open(file, "pt") as shard:
-                held = shard.get_tensor("keys").numpy().view("V16").ravel()
-                order = np.argsort(held)
-                rows = order[np.searchsorted(held[order], wanted).clip(max=len(held) - 1)]
-                positions = np.flatnonzero((held[rows] == wanted) & (found.shard_of < 0).numpy())
-                if len(positions):
-                    found.add(_mapped(shard), positions, rows[positions])
+                held, rows = shard.get_tensor("keys").numpy().view("V16").ravel(), np.full(len(wanted), -1)
+                at = np.searchsorted(wanted, held).clip(max=len(wanted) - 1)
+                rows[at[wanted[at] == held]] = np.flatnonzero(wanted[at] == held)
+                if len(positions := np.flatnonzero(rows[places] >= 0)) and found.add(
+                    _mapped(shard), positions, rows[places[positions]]
+                ):
                     file.touch()  # The least recently used shards are the first to go.
         except safetensors.SafetensorError:
             with contextlib.suppress(OSError):
@@ -127,7 +148,7 @@ def _mapped(file: Any) -> Shard:
 
 def _write(folder: Path, keys: np.ndarray, rows: Shard) -> Shard | None:
     """The rows as mapped from their new file, or None if the disk is full or read-only."""
-    file = folder / f"{uuid.uuid4().hex}{cache_folder.SUFFIX}"
+    file = folder / f"{time.time_ns():016x}{uuid.uuid4().hex[-16:]}{cache_folder.SUFFIX}"
     try:
         with replacing(file) as temporary:
             safetensors.torch.save_file({"keys": torch.from_numpy(keys), **rows}, temporary)

@@ -21,6 +21,7 @@ from transferkit.models.devices import Compute
 from transferkit.recipe import Recipe
 from transferkit.split_names import DEV, TEST, TRAIN, TRAIN_DEV
 from transferkit.targets import folded
+from transferkit.training import team
 from transferkit.training.features import Extractor, Views
 from transferkit.training.feed import Feed, choose_batch_size
 from transferkit.training.module import TransferModel
@@ -100,6 +101,8 @@ class DataModule(lightning.LightningDataModule):
         self.targets = self.labelled.targets
         self.classes = folded({name: target.names for name, target in self.targets.items()})
         self.batch_size = choose_batch_size(self.settings.batch_size, len(self.labelled.rows(TRAIN)))
+        self.pieces = 1
+        """Into how many each batch is divided, for a Trainer that accumulates their gradients."""
         self._feeds: dict[str, Feed] = {}
 
     def setup(self, stage: str) -> None:
@@ -111,7 +114,9 @@ class DataModule(lightning.LightningDataModule):
 
     def feed(self, split: str) -> Feed:
         if split not in self._feeds:
-            self._feeds[split] = self._make_feed(split)
+            with team.together(self._place[1] > 1):
+                self._feeds[split] = self._make_feed(split)
+                self._feeds[split].stored  # noqa: B018 - Now, while every process is here to take its share.
         return self._feeds[split]
 
     def part(self, positions: np.ndarray) -> "DataModule":
@@ -122,19 +127,32 @@ class DataModule(lightning.LightningDataModule):
         return other
 
     def train_dataloader(self) -> DataLoader[Any]:
-        return self.feed(TRAIN).loader(self.batch_size, training=True)
+        return self._loader(TRAIN)
 
     def val_dataloader(self) -> Any:
         has_dev = len(self.labelled.rows(DEV))
-        return self.feed(DEV).loader(self.batch_size, training=False) if has_dev else []
+        return self._loader(DEV) if has_dev else []
 
     def test_dataloader(self) -> DataLoader[Any]:
         if not len(self.labelled.rows(TEST)):
             raise TransferkitError("The data has no test split. Add a test folder, or pass test= to tk.DataModule.")
-        return self.feed(TEST).loader(self.batch_size, training=False)
+        return self._loader(TEST)
 
     def predict_dataloader(self) -> DataLoader[Any]:
         return self.test_dataloader()
+
+    @property
+    def _running(self) -> lightning.Trainer | None:
+        trainer = self.trainer
+        return trainer if trainer and not (trainer.state.finished or trainer.state.stopped) else None
+
+    @property
+    def _place(self) -> tuple[int, int]:
+        """This process's rank, and how many there are."""
+        return (trainer.global_rank, trainer.world_size) if (trainer := self._running) else (0, 1)
+
+    def _loader(self, split: str) -> DataLoader[Any]:
+        return self.feed(split).loader(self.batch_size, split == TRAIN, *self._place, self.pieces)
 
     def _accept(self, labelled: Labelled) -> None:
         loading.check_input(self.backbone.architecture, labelled.contents.kind)
@@ -146,8 +164,7 @@ class DataModule(lightning.LightningDataModule):
         labelled, rows = self.labelled, self.labelled.rows(split)
         # A user's tensors are used as they come.
         views = self.settings.views if split == TRAIN and not labelled.contents.prepared else 0
-        running = self.trainer is not None and not (self.trainer.state.finished or self.trainer.state.stopped)
-        model = self.trainer.lightning_module if self.trainer and running else None
+        model = self._running and self._running.lightning_module
         if not isinstance(model, TransferModel):
             extractor = Extractor(labelled.contents, Compute.choose("cpu"), self.settings.seed, self.augmentation)
             return Feed(extractor, self.backbone, 0, None, rows, labelled.encoded(rows, self.targets), views)
@@ -157,4 +174,4 @@ class DataModule(lightning.LightningDataModule):
         extractor = Extractor(labelled.contents, model.compute, self.settings.seed, self.augmentation)
         known = next(iter(self._feeds.values()), None)
         cut = known.cut if known else model.find_cut(extractor.batch(model.backbone, Views.of(rows[:1])))
-        return Feed(extractor, model.backbone, model.frozen, cut, rows, truths, views)
+        return Feed(extractor, model.backbone, model.frozen, cut, rows, truths, views, may_reside=self.pieces == 1)

@@ -10,16 +10,17 @@ import xxhash
 
 from transferkit.data.augmentation import Augmentation
 from transferkit.data.contents import Contents
+from transferkit.errors import TransferkitError
 from transferkit.models.backbone import Backbone, Cut, Place
-from transferkit.models.devices import Compute
+from transferkit.models.devices import Compute, moved
 from transferkit.models.head import Head
 from transferkit.models.image import ImageBackbone
 from transferkit.progress import track
-from transferkit.training import cache
+from transferkit.training import cache, team
 from transferkit.training.cache import Rows
 
 # Raise this when decoding, augmenting or pooling changes what an example's features are.
-VERSION = 1
+VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -59,12 +60,12 @@ class Extractor:
                 new = dict(zip(changed.tolist(), clips, strict=True))
                 loaded = [new.get(at, each) for at, each in enumerate(loaded)]
             return loaded
-        batch = torch.from_numpy(loaded).to(backbone.mean.device)
+        batch = moved(loaded, backbone.mean.device)
         if self.contents.prepared:
             return batch
         if self.augmentation and len(changed):
-            batch = batch.float()
-            batch[changed] = self.augmentation.apply(batch[changed], views.rows[changed], seeds)
+            places, batch = moved(changed, batch.device), batch.float()
+            batch = batch.index_copy(0, places, self.augmentation.apply(batch[places], views.rows[changed], seeds))
         return backbone.normalize(batch)
 
     def features(self, backbone: Backbone, places: Sequence[Place], views: Views) -> list[Rows]:
@@ -97,10 +98,22 @@ class Extractor:
         size = f" at {backbone.size} px" * (backbone.architecture.sized_by == "size")
         with track(backbone.name + size, len(views)) as advance:
             for part, loaded in zip(parts, batches, strict=True):
-                with backbone.evaluating(), self.compute.frozen():
-                    results = work(self.batch(backbone, part, loaded))
+                done = 0
+                while done < len(part):
+                    try:
+                        with backbone.evaluating(), self.compute.frozen():
+                            results = work(
+                                self.batch(backbone, part[done : done + length], loaded[done : done + length])
+                            )
+                    except torch.OutOfMemoryError:
+                        if not (length := length // 2):
+                            raise TransferkitError(
+                                f"One example through {backbone.name}{size} does not fit in the device's memory."
+                            ) from None
+                        continue
+                    done += length
+                    yield results
                 advance(len(part))
-                yield results
 
     def _stored(
         self, backbone: Backbone, names: list[str], views: Views, work: Callable[[Any], list[Any]]
@@ -111,12 +124,22 @@ class Extractor:
         keys = np.frombuffer(
             bytearray().join(each.to_bytes(16) for each in self._identities(views, contents)), np.uint8
         )
-        return cache.fetch(
-            names,
-            keys.reshape(-1, 16),
-            lambda missing: self.run(backbone, views[missing], work),
-            on_disk=self.contents.repeatable,
-        )
+        keys, repeatable = keys.reshape(-1, 16), self.contents.repeatable
+
+        def fetch(part: slice, shares: int = 1) -> list[Rows] | None:
+            return cache.fetch(
+                names,
+                keys[part],
+                lambda missing: self.run(backbone, views[part][missing], work),
+                on_disk=repeatable,
+                shares=shares,
+            )
+
+        if team.size() > 1 and repeatable:
+            # Each puts its share in the cache, where the others find it. What they cannot, they make themselves.
+            share, size = slice(team.rank(), None, team.size()), team.size()
+            team.everyones(lambda: fetch(share, size) is None)
+        return fetch(slice(None))
 
     def _changed(self, views: Views) -> np.ndarray:
         # A Dataset that draws at random is its own augmentation, and a user's tensors are used as they come.

@@ -1,19 +1,23 @@
 """Batches for gradient steps: inputs, or what the frozen trunk made of them."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Sampler
+from torch.utils.data import DataLoader
 
 from transferkit.errors import note
 from transferkit.models.backbone import Backbone, Cut
+from transferkit.models.devices import moved
+from transferkit.models.image import ImageBackbone
 from transferkit.targets import folded, known
 from transferkit.training.cache import Rows
 from transferkit.training.features import Extractor, Views
+from transferkit.training.order import Resumable, Shuffled, Turns
+
+ROWS_AT_ONCE = 512
 
 
 def choose_batch_size(given: int | str, count: int) -> int:
@@ -42,6 +46,7 @@ class Feed:
     rows: np.ndarray
     truths: dict[str, np.ndarray]
     views: int | str = 0
+    may_reside: bool = False
 
     @property
     def is_pooled(self) -> bool:
@@ -68,7 +73,6 @@ class Feed:
         return self.stored[0]
 
     def batch(self, tickets: list[int]) -> tuple[Any, Any]:
-        """A ticket is a position among the rows, plus the number of rows for each epoch gone by."""
         epochs, positions = np.divmod(tickets, len(self.rows))
         numbers = (epochs + positions) % (self.views + 1) if isinstance(self.views, int) else epochs + 1
         return self.inputs(positions, numbers), self.labels(positions)
@@ -88,22 +92,52 @@ class Feed:
 
         return {name: narrowed(truth) for name, truth in self.truths.items()}
 
-    def inputs(self, positions: np.ndarray, numbers: np.ndarray) -> Any:
-        if self.stored is None:
-            return self.extractor.batch(self.backbone, Views(self.rows[positions], numbers))
-        return TrunkOutput([rows[torch.from_numpy(numbers * len(self.rows) + positions)] for rows in self.stored])
+    @cached_property
+    def resident(self) -> list[torch.Tensor] | None:
+        """What is stored, or else the pictures, as whole tensors on the device; None if they are to stream."""
+        contents, compute, count = self.extractor.contents, self.extractor.compute, len(self.rows)
+        if self.stored is None and not (isinstance(self.backbone, ImageBackbone) and contents.repeatable):
+            return None
+        # On a CPU, only resizing is worth saving.
+        if not self.may_reside or (self.stored is not None and compute.device.type == "cpu"):
+            return None
 
-    def loader(self, batch_size: int, training: bool) -> DataLoader[Any]:
+        def read(part: torch.Tensor) -> list[Any]:
+            if self.stored is not None:
+                return [rows[part] for rows in self.stored]
+            return [torch.from_numpy(contents.load(self.rows[part.numpy()].tolist(), self.backbone.size))]
+
+        count, first = count if self.stored is None else len(self.stored[0]), read(torch.arange(1))
+        if any(isinstance(each, list) for each in first) or count * sum(each.nbytes for each in first) > compute.room():
+            return None
+        whole = [each.new_empty((count, *each.shape[1:]), device=compute.device) for each in first]
+        for part in torch.arange(count).split(ROWS_AT_ONCE):
+            for tensor, values in zip(whole, read(part), strict=True):
+                tensor[int(part[0]) : int(part[-1]) + 1] = values
+        return whole
+
+    def inputs(self, positions: np.ndarray, numbers: np.ndarray) -> Any:
+        device = self.extractor.compute.device
+        if self.stored is None:
+            loaded = None if self.resident is None else self.resident[0][moved(positions, device)]
+            return self.extractor.batch(self.backbone, Views(self.rows[positions], numbers), loaded)
+        places = torch.from_numpy(numbers * len(self.rows) + positions)
+        if self.resident is not None:
+            return TrunkOutput([tensor[moved(places, device)] for tensor in self.resident])
+        found = (rows[places] for rows in self.stored)
+        return TrunkOutput([each if isinstance(each, list) else moved(each, device) for each in found])
+
+    def loader(self, batch_size: int, training: bool, rank: int = 0, size: int = 1, pieces: int = 1) -> DataLoader[Any]:
+        """Of `size` processes, each takes its part of every training batch."""
         count = len(self.rows)
-        return DataLoader(
-            _Tickets(count),  # type: ignore[arg-type]
-            batch_size=batch_size,
-            sampler=_Shuffled(count, self.extractor.seed) if training else None,
-            collate_fn=self.batch,
-            # A last step on a handful of examples would upset BatchNorm. Others are left over in the next epoch.
-            drop_last=training and count > batch_size and count % batch_size < batch_size / 4,
-            generator=torch.Generator(),  # Else making an iterator would advance the global random numbers.
-        )
+        # Without a generator of its own, making an iterator would advance the global random numbers.
+        tickets: Any = _Tickets(count)
+        common: dict[str, Any] = {"collate_fn": self.batch, "generator": torch.Generator()}
+        if training:
+            return Resumable(
+                tickets, None, sampler=Shuffled(count, batch_size, self.extractor.seed, rank, size, pieces), **common
+            )
+        return DataLoader(tickets, max(batch_size // pieces, 1), sampler=Turns(count, rank, size), **common)
 
 
 @dataclass
@@ -113,23 +147,5 @@ class _Tickets:
     def __len__(self) -> int:
         return self.count
 
-    def __getitem__(self, ticket: int) -> int:
-        return ticket
-
-
-class _Shuffled(Sampler[int]):
-    """An order that depends only on the seed and the epoch."""
-
-    def __init__(self, count: int, seed: int) -> None:
-        self.count, self.seed, self.epoch = count, seed, 0
-
-    def set_epoch(self, epoch: int) -> None:
-        self.epoch = epoch
-
-    def __len__(self) -> int:
-        return self.count
-
-    def __iter__(self) -> Iterator[int]:
-        # A hand-written loop does not call set_epoch, and still needs a new order each time.
-        epoch, self.epoch = self.epoch, self.epoch + 1
-        yield from (np.random.default_rng([self.seed, epoch]).permutation(self.count) + epoch * self.count).tolist()
+    def __getitem__(self, tickets: Any) -> Any:
+        return tickets

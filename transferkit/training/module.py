@@ -9,6 +9,7 @@ from typing import Any, Self
 import lightning
 import numpy as np
 import torch
+from lightning.pytorch.utilities import move_data_to_device
 
 from transferkit.data.class_weights import class_weights as weigh_classes
 from transferkit.data.memory import unpack
@@ -17,14 +18,16 @@ from transferkit.models import loading
 from transferkit.models.backbone import Backbone, Cut, UncuttableError
 from transferkit.models.devices import Compute
 from transferkit.models.head import Head
+from transferkit.models.image import ImageBackbone
 from transferkit.recipe import Recipe
 from transferkit.targets import Classes, Targets, as_targets, describe, spans
-from transferkit.training import batches, losses, start
+from transferkit.training import batches, losses, start, team
 from transferkit.training.feed import Feed, TrunkOutput
 
 LABEL_SMOOTHING = 0.1
 GENTLENESS = {"Attention": 0.04, "BatchNorm": 1.0, "LayerNorm": 0.3, "GroupNorm": 0.3}
 WARM_UP_SHARE = 0.15
+STEPS_BETWEEN_CHECKS = 200
 SETTINGS = {
     "tune_last",
     "learning_rate",
@@ -101,6 +104,7 @@ class TransferModel(lightning.LightningModule):
         self.frozen = self.backbone.depth + 1 - self.tune_last
         """How many of the backbone's layers never train."""
         self.cut: Cut | None = None
+        self._all_finite: Any = True
         self._unfreeze(self.frozen)
         if self.backbone.obstacle and 0 < self.frozen < self.backbone.depth:
             self._note_uncached(self.backbone.obstacle)
@@ -179,7 +183,8 @@ class TransferModel(lightning.LightningModule):
             note(f"Some of the last {self.tune_last} layers never train: unfreezing them all takes {needed} epochs.")
         self.on_train_epoch_start()
         if feed and self.solve_head and not self.head_is_trained:
-            self.head.load_state_dict(start.solve_head(self, feed, data.labelled, weights).state_dict())
+            with team.together(self._is_shared):
+                self.head.load_state_dict(start.solve_head(self, feed, data.labelled, weights).state_dict())
         self.head_is_trained.fill_(True)
 
     def on_train_start(self) -> None:
@@ -201,13 +206,45 @@ class TransferModel(lightning.LightningModule):
         for norm in paused:
             norm.train()
         loss = self._loss(logits, truths, LABEL_SMOOTHING if self.tune_last > 1 else 0.0, self.class_weights)
-        if not loss.isfinite():
+        self._all_finite = loss.isfinite() & self._all_finite
+        # Looking at a value makes the host wait for a GPU.
+        if loss.is_cpu or batch_index % STEPS_BETWEEN_CHECKS == STEPS_BETWEEN_CHECKS - 1:
+            self.check_finite()
+        if self._is_shared and not isinstance(self.backbone, ImageBackbone):
+            # DDP waits for the gradient of every weight, and some encoders have weights that they never use.
+            loss = loss + 0 * torch.stack([each.view(-1)[0] for each in self.parameters() if each.requires_grad]).sum()
+        self.log(
+            "train_loss", loss, on_step=False, on_epoch=True, prog_bar=True, batch_size=len(inputs), sync_dist=True
+        )
+        return loss
+
+    def check_finite(self) -> None:
+        if not self._all_finite:
+            self._all_finite = True
             raise TransferkitError(
-                f"The loss became NaN or infinite at step {self.global_step}, so training stopped. "
+                f"The loss became NaN or infinite by step {self.global_step}, so training stopped. "
                 f"Lower learning_rate from {self.settings.learning_rate:g}, or look for NaN in the inputs."
             )
-        self.log("train_loss", loss, on_step=False, on_epoch=True, prog_bar=True, batch_size=len(inputs))
-        return loss
+
+    def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+        if not self.trainer.predicting:
+            batches.check_classes(batch, self.targets)
+        return batch
+
+    def on_before_optimizer_step(self, optimizer: Any) -> None:
+        for layer in self.backbone.layers[self.frozen : self._frozen_now]:
+            for parameter in self.backbone.parameters_of(layer):
+                parameter.grad = None
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.check_finite()
+
+    def on_train_epoch_end(self) -> None:
+        self.check_finite()
+        if self._is_shared:
+            # Each process has BatchNorm statistics of its own since the last step.
+            for buffer in (buffer for norm in start.adapting_norms(self) for buffer in norm.buffers()):
+                torch.distributed.broadcast(buffer, 0)
 
     def validation_step(self, batch: Any, batch_index: int, dataloader_idx: int = 0) -> None:
         self._score(batch, "val")
@@ -243,11 +280,16 @@ class TransferModel(lightning.LightningModule):
     def _data(self) -> Any:
         return getattr(self.trainer, "datamodule", None)
 
+    @property
+    def _is_shared(self) -> bool:
+        return self._trainer is not None and self._trainer.world_size > 1
+
     def _unfreeze(self, frozen: int) -> None:
         self._frozen_now = frozen
         for number, layer in enumerate(self.backbone.layers):
             for parameter in self.backbone.parameters_of(layer):
-                parameter.requires_grad_(number >= frozen)
+                # DDP goes on expecting the gradients that it began with, so there they are made and dropped.
+                parameter.requires_grad_(number >= (self.frozen if self._is_shared else frozen))
         self.train()
 
     def _note_uncached(self, cause: str) -> None:
@@ -277,7 +319,9 @@ class TransferModel(lightning.LightningModule):
         loss = self._loss(outputs, truths, 0, None)
         self.log(f"{stage}_loss", loss, prog_bar=True, batch_size=len(inputs), sync_dist=True)
         for name, value, count in batches.scores(self.targets, outputs, truths):
-            self.log(f"{stage}_{name}", value, prog_bar=True, batch_size=count, sync_dist=True)
+            # Every process must log the same names, even if its batch has no label for one.
+            if count or self._is_shared:
+                self.log(f"{stage}_{name}", value, prog_bar=True, batch_size=count, sync_dist=True)
 
     def _all_truths(self) -> dict[str, np.ndarray]:
         """The labels that a user's own DataLoader gives."""
@@ -285,7 +329,9 @@ class TransferModel(lightning.LightningModule):
             self.trainer.fit_loop.setup_data()
         loader: Any = self.trainer.train_dataloader
         found = [batches.read(batch, self.targets)[1] for batch in loader]
-        return {name: torch.cat([each[name] for each in found]).cpu().numpy() for name in self.targets}
+        with team.together(self._is_shared):
+            found = [each for own in team.everyones(lambda: move_data_to_device(found, "cpu")) for each in own]
+        return {name: torch.cat([each[name] for each in found]).numpy() for name in self.targets}
 
 
 def _gentleness(backbone: Backbone) -> float:

@@ -3,13 +3,16 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 
 from transferkit.data import splits
+from transferkit.models.devices import Compute
 from transferkit.models.head import Head
 from transferkit.targets import known, learnable
+from transferkit.training import team
 from transferkit.training.calibration import USUAL_SHARPNESS
 from transferkit.training.held_out import HeldOut
 from transferkit.training.problem import Problem
@@ -75,17 +78,24 @@ class Solver:
     """The problems of all the targets on one set of features, at any number of penalties."""
 
     def __init__(self, problems: Sequence[Problem], kind: str) -> None:
-        self.problem = problems[0]
-        with self._exactly():
-            self.tasks = [_Task(problem, kind, self.problem.statistics) for problem in problems]
-        self.found: dict[float, tuple[Sequence[torch.Tensor], HeldOut]] = {}
+        self.problem, self.problems, self.kind = problems[0], problems, kind
+        self.found: dict[float, HeldOut] = {}
+        self._weights: dict[float, Sequence[torch.Tensor]] = {}
+
+    @cached_property
+    def tasks(self) -> list[_Task]:
+        """Of several processes, only the first makes them."""
+        return [_Task(problem, self.kind, self.problem.statistics) for problem in self.problems]
 
     def held_out(self, strength: float) -> HeldOut:
-        if strength not in self.found:
+        def solved() -> HeldOut:
             with self._exactly():
-                weights, parts = zip(*(task.solve(strength) for task in self.tasks), strict=True)
-            self.found[strength] = weights, HeldOut.side_by_side(parts)
-        return self.found[strength][1]
+                self._weights[strength], parts = zip(*(task.solve(strength) for task in self.tasks), strict=True)
+            return HeldOut.side_by_side(parts)
+
+        if strength not in self.found:
+            self.found[strength] = team.led(solved)
+        return self.found[strength]
 
     def walk(self, start: float) -> float:
         """Log loss leads the way, since a count of mistakes is level or jagged over long stretches."""
@@ -106,13 +116,16 @@ class Solver:
         return min([best, *self.found], key=lambda strength: self.held_out(strength).loss)
 
     def solution(self, strength: float) -> Solution:
-        held_out = self.held_out(strength)
-        with self._exactly():
-            head = Head.side_by_side(list(map(_Task.head, self.tasks, self.found[strength][0])))
+        def made() -> Head:
+            with self._exactly():
+                return Head.side_by_side(list(map(_Task.head, self.tasks, self._weights[strength]))).cpu()
+
+        held_out, head = self.held_out(strength), team.led(made).to(self.problem.device)
         head.sharpen(held_out.factors, held_out.shifts)
-        return Solution(head, strength, held_out, {each: self.found[each][1] for each in sorted(self.found)})
+        return Solution(head, strength, held_out, dict(sorted(self.found.items())))
 
     @contextmanager
     def _exactly(self) -> Iterator[None]:
-        with torch.no_grad(), torch.autocast(self.problem.device.type, enabled=False):
+        exact = Compute(self.problem.device, mixed=False)
+        with torch.no_grad(), exact.autocast(), exact.tensor_cores(False):
             yield

@@ -1,0 +1,1 @@
+"""Fits and curves as Slurm jobs."""
