@@ -1,5 +1,6 @@
 """Small data sets, and a way to run the command line."""
 
+import hashlib
 import os
 import subprocess
 import sys
@@ -7,6 +8,9 @@ from pathlib import Path
 
 import lightning
 import numpy as np
+import safetensors.torch
+import timm
+import torch
 from PIL import Image, ImageDraw
 
 SHAPES = ("bar", "cross", "ring")
@@ -75,3 +79,16 @@ def command(*arguments, **environment):
 
 def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def write_backbone(path):
+    """A folder with fixed random weights, and with no BatchNorm, whose statistics would depend on the processes."""
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        timm.models._hub.save_for_hf(timm.create_model("test_convnext"), path, safe_serialization=True)
+    return str(path)
+
+
+def weights_of(run):
+    tensors = safetensors.torch.load_file(Path(run, "weights.safetensors"))
+    return hashlib.sha256(b"".join(tensors[name].numpy().tobytes() for name in sorted(tensors))).hexdigest()

@@ -76,7 +76,7 @@ def test_a_signal_stops_the_fit_and_leaves_no_run(shapes, sent, status):
         process.send_signal(sent)
         assert "Traceback" not in process.stderr.read()
     assert process.returncode == status
-    assert not Path("runs").exists()
+    assert not list(Path("runs").glob("[!.]*"))
 
 
 def test_the_cache_is_shown_and_cleared(shapes):

@@ -26,6 +26,7 @@ def test_a_fit_learns_and_resolves_every_choice(run, shapes):
         "class_weights",
         "batch_size",
         "metric",
+        "devices",
         "precision",
     ]
     assert run.metrics["cross_validation"].count == 60

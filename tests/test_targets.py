@@ -13,6 +13,7 @@ from sound_and_text import SPECTROGRAM, TOPICS, sentence, tone, write_rows
 
 import transferkit as tk
 from transferkit.analysis.intervals import Amount
+from transferkit.models import catalog
 from transferkit.training import systems
 
 CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
@@ -200,7 +201,8 @@ def test_a_task_is_solved_as_it_would_be_alone(head, most_exact_rows, monkeypatc
     np.testing.assert_allclose(both["colour"].scores, alone.scores, atol=1e-3)
 
 
-def test_each_task_has_its_diagnosis_curve_and_thresholds(joint):
+def test_each_task_has_its_diagnosis_curve_and_thresholds(joint, monkeypatch):
+    monkeypatch.setattr(catalog, "obtainable", lambda names: ["resnet18.a1_in1k"])  # The others take a minute.
     run = tk.fit(joint.path / "recipe.yaml")
     diagnoses = run.diagnose({"shape": 0.05, "level": 1e-4}, measure=True)
     assert diagnoses["shape"].verdict == "on_target" != diagnoses["level"].verdict

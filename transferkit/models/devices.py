@@ -1,7 +1,7 @@
 """Where to compute, and in which arithmetic."""
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -91,6 +91,26 @@ class Compute:
         """For passes with no gradients. A CPU is fastest while a batch's activations stay in its caches."""
         pixels = 2**18 if self.device.type == "cpu" else 2**22
         return max(8, min(pixels // size**2, 1024))
+
+
+@dataclass
+class Batching:
+    """For passes with no gradients: a length that is halved, for good, whenever a batch does not fit in memory."""
+
+    length: int
+
+    def over(self, count: int, work: Callable[[slice], Any]) -> Iterator[Any]:
+        done = 0
+        while done < count:
+            try:
+                result = work(slice(done, done + self.length))
+            except torch.OutOfMemoryError:
+                if (shorter := min(self.length, count - done) // 2) == 0:
+                    raise TransferkitError("One example does not fit in the device's memory. Lower size.") from None
+                self.length = shorter
+                continue
+            done += self.length
+            yield result
 
 
 def moved(values: Any, device: torch.device) -> torch.Tensor:

@@ -60,11 +60,12 @@ def best_head(judge: Judge, backbone: Backbone, rows: Rows, start: float, kinds:
     # Views of pictures helped classes wherever examples were few, which is just where held-out loss is noisiest, so
     # they must clearly hurt. They may well change a number, such as an angle.
     doubtful = contents.kind != IMAGE or any(isinstance(each, Number) for each in judge.labelled.targets.values())
-    if judge.beats(plain.held_out, warped.held_out, rows, margin=0 if doubtful else 1):
+    margin = 2 if contents.ground else 1
+    if judge.beats(plain.held_out, warped.held_out, rows, 0 if doubtful else margin):
         return Frozen(plain, 0, False)
     if views >= 8:
         fewer = best_kind(views // 4, dict.fromkeys(kinds, warped.regularization), walk=False)
-        if judge.beats(fewer.held_out, warped.held_out, rows, margin=1):
+        if judge.beats(fewer.held_out, warped.held_out, rows, margin):
             return Frozen(fewer, views // 4, True)
     return Frozen(warped, views, True)
 

@@ -27,10 +27,9 @@ def read(batch: Any, targets: Targets) -> tuple[Any, dict[str, torch.Tensor]]:
     return inputs, truths
 
 
-def check_classes(batch: Any, targets: Targets) -> None:
-    """Before a batch goes to a GPU, where looking would mean waiting and a wrong label would end the process."""
-    for name, truth in read(batch, targets)[1].items():
-        if isinstance(target := targets[name], Classes) and truth.is_cpu and truth.max() >= len(target):
+def check_classes(truths: Mapping[str, torch.Tensor], targets: Targets) -> None:
+    for name, truth in truths.items():
+        if isinstance(target := targets[name], Classes) and truth.max() >= len(target):
             raise TransferkitError(
                 f"A batch has the label {truth.max()}, but the model's classes are 0 to {len(target) - 1}."
             )

@@ -104,13 +104,22 @@ class DataModule(lightning.LightningDataModule):
         self.pieces = 1
         """Into how many each batch is divided, for a Trainer that accumulates their gradients."""
         self._feeds: dict[str, Feed] = {}
+        self._training: Any = None
+        self._resumed: dict[str, Any] = {}
 
     def setup(self, stage: str) -> None:
         # The model, its weights or its device may be other than in the last call.
         self._feeds = {}
 
     def teardown(self, stage: str) -> None:
-        self._feeds = {}
+        self._feeds, self._training, self._resumed = {}, None, {}
+
+    def state_dict(self) -> dict[str, Any]:
+        """Lightning forgets a loader's own state once a model has asked how many steps there will be."""
+        return self._training.state_dict() if self._training is not None else {}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._resumed = state_dict
 
     def feed(self, split: str) -> Feed:
         if split not in self._feeds:
@@ -127,7 +136,11 @@ class DataModule(lightning.LightningDataModule):
         return other
 
     def train_dataloader(self) -> DataLoader[Any]:
-        return self._loader(TRAIN)
+        self._training = self._loader(TRAIN)
+        if self._resumed:
+            self._training.load_state_dict(self._resumed)
+        self._resumed = {}
+        return self._training
 
     def val_dataloader(self) -> Any:
         has_dev = len(self.labelled.rows(DEV))

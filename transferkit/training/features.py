@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,8 @@ import xxhash
 
 from transferkit.data.augmentation import Augmentation
 from transferkit.data.contents import Contents
-from transferkit.errors import TransferkitError
 from transferkit.models.backbone import Backbone, Cut, Place
-from transferkit.models.devices import Compute, moved
+from transferkit.models.devices import Batching, Compute, moved
 from transferkit.models.head import Head
 from transferkit.models.image import ImageBackbone
 from transferkit.progress import track
@@ -96,23 +96,15 @@ class Extractor:
         parts = [views[start : start + length] for start in range(0, len(views), length)]
         batches = self.contents.ahead(lambda part: self.contents.load(part.rows.tolist(), backbone.size), parts)
         size = f" at {backbone.size} px" * (backbone.architecture.sized_by == "size")
+        batching = Batching(length)
+
+        def apply(part: Views, loaded: Any, span: slice) -> list[Any]:
+            with backbone.evaluating(), self.compute.frozen():
+                return work(self.batch(backbone, part[span], loaded[span]))
+
         with track(backbone.name + size, len(views)) as advance:
             for part, loaded in zip(parts, batches, strict=True):
-                done = 0
-                while done < len(part):
-                    try:
-                        with backbone.evaluating(), self.compute.frozen():
-                            results = work(
-                                self.batch(backbone, part[done : done + length], loaded[done : done + length])
-                            )
-                    except torch.OutOfMemoryError:
-                        if not (length := length // 2):
-                            raise TransferkitError(
-                                f"One example through {backbone.name}{size} does not fit in the device's memory."
-                            ) from None
-                        continue
-                    done += length
-                    yield results
+                yield from batching.over(len(part), partial(apply, part, loaded))
                 advance(len(part))
 
     def _stored(

@@ -137,7 +137,7 @@ class Feed:
             return Resumable(
                 tickets, None, sampler=Shuffled(count, batch_size, self.extractor.seed, rank, size, pieces), **common
             )
-        return DataLoader(tickets, max(batch_size // pieces, 1), sampler=Turns(count, rank, size), **common)
+        return DataLoader(tickets, batch_size=max(batch_size // pieces, 1), sampler=Turns(count, rank, size), **common)
 
 
 @dataclass

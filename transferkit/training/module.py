@@ -198,6 +198,9 @@ class TransferModel(lightning.LightningModule):
 
     def training_step(self, batch: Any, batch_index: int) -> torch.Tensor:
         inputs, truths = batches.read(batch, self.targets)
+        # A wrong label would end a GPU's process, but looking for one makes the host wait: an epoch is enough.
+        if self._trainer is not None and not hasattr(self._data, "feed") and not self.current_epoch:
+            batches.check_classes(truths, self.targets)
         # BatchNorm cannot take statistics from one example.
         paused = start.adapting_norms(self) if len(inputs) == 1 else []
         for norm in paused:
@@ -213,9 +216,7 @@ class TransferModel(lightning.LightningModule):
         if self._is_shared and not isinstance(self.backbone, ImageBackbone):
             # DDP waits for the gradient of every weight, and some encoders have weights that they never use.
             loss = loss + 0 * torch.stack([each.view(-1)[0] for each in self.parameters() if each.requires_grad]).sum()
-        self.log(
-            "train_loss", loss, on_step=False, on_epoch=True, prog_bar=True, batch_size=len(inputs), sync_dist=True
-        )
+        self._log_mean("train_loss", loss, len(inputs))
         return loss
 
     def check_finite(self) -> None:
@@ -225,11 +226,6 @@ class TransferModel(lightning.LightningModule):
                 f"The loss became NaN or infinite by step {self.global_step}, so training stopped. "
                 f"Lower learning_rate from {self.settings.learning_rate:g}, or look for NaN in the inputs."
             )
-
-    def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
-        if not self.trainer.predicting:
-            batches.check_classes(batch, self.targets)
-        return batch
 
     def on_before_optimizer_step(self, optimizer: Any) -> None:
         for layer in self.backbone.layers[self.frozen : self._frozen_now]:
@@ -315,13 +311,19 @@ class TransferModel(lightning.LightningModule):
 
     def _score(self, batch: Any, stage: str) -> None:
         inputs, truths = batches.read(batch, self.targets)
+        batches.check_classes(truths, self.targets)
         outputs = self._mixed(inputs)
         loss = self._loss(outputs, truths, 0, None)
-        self.log(f"{stage}_loss", loss, prog_bar=True, batch_size=len(inputs), sync_dist=True)
+        self._log_mean(f"{stage}_loss", loss, len(inputs))
         for name, value, count in batches.scores(self.targets, outputs, truths):
             # Every process must log the same names, even if its batch has no label for one.
             if count or self._is_shared:
-                self.log(f"{stage}_{name}", value, prog_bar=True, batch_size=count, sync_dist=True)
+                self._log_mean(f"{stage}_{name}", value, count)
+
+    def _log_mean(self, name: str, value: torch.Tensor, count: int) -> None:
+        # Lightning averages the processes' counts as whole numbers, which is exact only for multiples of their number.
+        weight = count * (self.trainer.world_size if self._is_shared else 1)
+        self.log(name, value, on_step=False, on_epoch=True, prog_bar=True, batch_size=weight, sync_dist=True)
 
     def _all_truths(self) -> dict[str, np.ndarray]:
         """The labels that a user's own DataLoader gives."""

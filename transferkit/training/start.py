@@ -1,6 +1,7 @@
 """Where gradient steps start: from BatchNorm statistics of the user's data, and a head solved on top of them."""
 
 import math
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from transferkit.analysis.answer_key import AnswerKey
 from transferkit.data.labelled import Labelled
+from transferkit.models.devices import Batching
 from transferkit.models.head import Head
 from transferkit.targets import Number
 from transferkit.training import solver
@@ -35,9 +37,12 @@ def adapting_norms(model: nn.Module) -> list[_BatchNorm]:
 
 def solve_head(model: "TransferModel", feed: Feed, labelled: Labelled, class_weights: dict[str, np.ndarray]) -> Head:
     def pass_over(positions: np.ndarray, length: int) -> torch.Tensor:
-        parts = np.array_split(positions, math.ceil(len(positions) / length))
+        def work(part: np.ndarray, span: slice) -> torch.Tensor:
+            return model.features(feed.inputs(part[span], np.zeros_like(part[span])))
+
+        parts, batching = np.array_split(positions, math.ceil(len(positions) / length)), Batching(length)
         with model.compute.frozen():
-            return torch.cat([model.features(feed.inputs(part, np.zeros_like(part))) for part in parts])
+            return torch.cat([each for part in parts for each in batching.over(len(part), partial(work, part))])
 
     features: Rows
     positions = np.arange(len(feed.rows))
