@@ -2,11 +2,13 @@
 
 import functools
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 from making import TINY, write_folder
+from playwright.sync_api import sync_playwright
 from sound_and_text import write_model
 
 import transferkit as tk
@@ -45,6 +47,14 @@ def small(tmp_path_factory):
     """Gives the folder of a small Transformers model with random weights."""
     home = tmp_path_factory.mktemp("models")
     return functools.cache(lambda family: str(write_model(home / family, family)))
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (program := shutil.which("chromium")):
+        pytest.skip("chromium is not installed")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
 
 
 @pytest.fixture(scope="session")

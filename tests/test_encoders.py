@@ -11,6 +11,7 @@ from making import trainer
 from sound_and_text import HEARING, READING, sentences, tone, tones
 
 import transferkit as tk
+from transferkit.inputs import windows
 from transferkit.models import loading, windowed
 
 SMALL_TORCHAUDIO = {
@@ -170,4 +171,4 @@ def test_recomputing_activations_leaves_the_gradients_the_same(small, monkeypatc
 @settings(max_examples=200)
 @given(length=st.integers(1, 10**6), step=st.sampled_from([5, 8]))
 def test_padding_wastes_little(length, step):
-    assert length <= windowed.padded(length, step) <= max(length + step, length * 1.125 + step)
+    assert length <= windows.padded(length, step) <= max(length + step, length * 1.125 + step)

@@ -7,21 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from making import TINY, command, noisy, write_arrays
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from sound_and_text import SPECTROGRAM, sentences, tones, write_clips, write_rows
 
 import transferkit as tk
 
 FIXED = {**TINY, "depth": 2, "pooling": "mean", "tune_last": 1, "views": 0}
 HOSTILE = "</script><img src=x onerror=alert(1)>'\"&"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (program := shutil.which("chromium")):
-        pytest.skip("chromium is not installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
 
 
 @pytest.fixture

@@ -131,12 +131,17 @@ def test_a_job_that_is_warned_and_then_pre_empted_ends_as_a_local_run_does(recip
     def saved():
         return {(each.name, each.stat().st_mtime_ns) for each in Path("runs").glob(".unfinished*/*.ckpt")}
 
+    def released():
+        """Slurm holds a requeued job for two minutes."""
+        slurm_says("scontrol", "update", f"jobid={job.id}", "StartTime=now")
+        return "RUNNING" in slurm_says("squeue", "--format=%T")
+
     for interrupt in (["scancel", "--signal=USR1"], ["scontrol", "requeue"]):
         before = saved()
-        until(lambda before=before: saved() - before)
+        until(lambda before=before: released() and saved() - before)
         slurm_says(*interrupt, job.id)
         until(lambda: "PENDING" in slurm_says("squeue", "--format=%T"))
-        slurm_says("scontrol", "update", f"jobid={job.id}", "StartTime=now")
+    until(released)
     local = tk.fit(recipe, out="local", **steps)
     assert ended() == {"long": "finished"}
     assert job.log.read_text().count("Going on") == 2

@@ -17,10 +17,12 @@ if TYPE_CHECKING:
     from transferkit.analysis.label_check import LabelCheck as LabelCheck
     from transferkit.analysis.metrics import Metrics as Metrics
     from transferkit.analysis.mistakes import ErrorAnalysis as ErrorAnalysis
+    from transferkit.analysis.monitoring import Drift as Drift
     from transferkit.analysis.picking import Suggestions as Suggestions
     from transferkit.analysis.validation import ValidationCurve as ValidationCurve
     from transferkit.api.comparing import compare as compare
     from transferkit.api.fitting import fit as fit
+    from transferkit.api.model import Export as Export
     from transferkit.api.previews import preview as preview
     from transferkit.api.run import Run as Run
     from transferkit.api.run import load as load
@@ -36,6 +38,8 @@ if TYPE_CHECKING:
     from transferkit.predictions import Predictions as Predictions
     from transferkit.recipe import Recipe as Recipe
     from transferkit.report.page import Report as Report
+    from transferkit.serving.operating import serve as serve
+    from transferkit.serving.operating import switch as switch
     from transferkit.studies.bias_variance import BiasVariance as BiasVariance
     from transferkit.studies.learning_curve import LearningCurve as LearningCurve
     from transferkit.training.datamodule import DataModule as DataModule
@@ -53,7 +57,9 @@ _HOMES = {
     "DataModule": "training.datamodule",
     "DataWarning": "errors",
     "Diagnosis": "analysis.diagnosis",
+    "Drift": "analysis.monitoring",
     "ErrorAnalysis": "analysis.mistakes",
+    "Export": "api.model",
     "LabelCheck": "analysis.label_check",
     "LearningCurve": "studies.learning_curve",
     "Metrics": "analysis.metrics",
@@ -75,7 +81,9 @@ _HOMES = {
     "load": "api.run",
     "preview": "api.previews",
     "save_run": "api.scripts",
+    "serve": "serving.operating",
     "submit": "cluster.submitting",
+    "switch": "serving.operating",
     "synthesize": "api.synthesizing",
 }
 __all__ = list(_HOMES)

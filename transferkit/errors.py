@@ -50,6 +50,15 @@ def without_notes() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def needing(extra: str, what: str) -> Iterator[None]:
+    """Around the import of a library that a plain install lacks."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise TransferkitError(f"{what} needs {error.name}. In the checkout, run: pip install '.[{extra}]'") from None
+
+
 def fraction(name: str, value: Any) -> float:
     with suppress(TypeError, ValueError):
         if 0 <= float(value) <= 1:

@@ -9,15 +9,19 @@ from transferkit.errors import TransferkitError
 
 
 def read_text(path: Path, most_bytes: int) -> str:
-    import charset_normalizer
-
     if path.stat().st_size > most_bytes:
         raise TransferkitError(f"{path} has {path.stat().st_size:,} bytes; the limit is {most_bytes:,}.")
+    return as_text(path.read_bytes(), path)
+
+
+def as_text(content: bytes, origin: object) -> str:
+    import charset_normalizer
+
     match = charset_normalizer.from_bytes(
-        path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1e9, preemptive_behaviour=False
+        content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1e9, preemptive_behaviour=False
     ).best()
     if match is None:
-        raise TransferkitError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+        raise TransferkitError(f"{origin} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
     return str(match)
 
 

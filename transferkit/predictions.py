@@ -27,6 +27,10 @@ class Rows(Result):
     metadata: dict[str, list[Any]] = field(default_factory=dict, kw_only=True)
     heading: str = field(default="path", kw_only=True)
     """What the ids are: "path" or "text"."""
+    novelty: np.ndarray | None = field(default=None, kw_only=True)
+    """Above 1, an input is further from the training examples than all but a hundredth of the held-out ones."""
+    max_novelty: float | None = field(default=None, kw_only=True)
+    """Answers above this are withheld."""
 
     def answers(self) -> dict[str, list[Any]]:
         raise NotImplementedError
@@ -35,7 +39,13 @@ class Rows(Result):
         """path or text; any start and end; the answers; error; then the input table's own columns."""
         times = {name: self.metadata[name] for name in ("start", "end") if self.metadata.keys() >= {"start", "end"}}
         others = {name: values for name, values in self.metadata.items() if name not in times}
-        return with_metadata({self.heading: self.ids, **times, **self.answers(), "error": self.errors}, others)
+        own = self.answers() | ({} if self.novelty is None else {"novelty": self._rounded(self.novelty, 4)})
+        return with_metadata({self.heading: self.ids, **times, **own, "error": self.errors}, others)
+
+    def _rounded(self, values: np.ndarray, digits: int = 6) -> list[float | None]:
+        return [
+            None if error else round(each, digits) for each, error in zip(values.tolist(), self.errors, strict=True)
+        ]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write CSV, TSV or Parquet, by the file's name."""
@@ -54,7 +64,14 @@ class Rows(Result):
             row = range(len(self))[rows]
             return next(iter(self[row : row + 1]))
         metadata = {name: values[rows] for name, values in self.metadata.items()}
-        return replace(self, ids=self.ids[rows], errors=self.errors[rows], metadata=metadata, **self._sliced(rows))
+        return replace(
+            self,
+            ids=self.ids[rows],
+            errors=self.errors[rows],
+            metadata=metadata,
+            novelty=None if self.novelty is None else self.novelty[rows],
+            **self._sliced(rows),
+        )
 
     def _sliced(self, rows: slice) -> dict[str, Any]:
         raise NotImplementedError
@@ -70,6 +87,7 @@ class Rows(Result):
             ids=list(chain.from_iterable(part.ids for part in parts)),
             errors=list(chain.from_iterable(part.errors for part in parts)),
             metadata={name: [cell for part in parts for cell in part.metadata[name]] for name in first.metadata},
+            novelty=None if first.novelty is None else np.concatenate([np.asarray(part.novelty) for part in parts]),
             **first._joined(parts),
         )
 
@@ -77,7 +95,7 @@ class Rows(Result):
         def show(name: str, cell: Any) -> str:
             if not isinstance(cell, float | None):
                 return str(cell) if name in ("path", "error") else excerpt(str(cell))
-            digits = ".3f" if "confidence" in name else ".6g" if abs(cell or 0) < 1e4 else ".10g"
+            digits = ".3f" if "confidence" in name or name == "novelty" else ".6g" if abs(cell or 0) < 1e4 else ".10g"
             return "" if cell is None else f"{cell:{digits}}"
 
         columns = [
@@ -116,7 +134,16 @@ class Predictions(Rows):
 
     @property
     def abstained(self) -> np.ndarray:
-        return self.decision.abstains(self.scores)
+        withheld = (
+            np.zeros(len(self), bool)
+            if isinstance(self.decision, NumberDecision)
+            else self.decision.abstains(self.scores)
+        )
+        return (
+            withheld
+            if self.max_novelty is None or self.novelty is None
+            else withheld | (self.novelty > self.max_novelty)
+        )
 
     @property
     def confidences(self) -> np.ndarray:
@@ -126,7 +153,9 @@ class Predictions(Rows):
         decision, columns = self.decision, {"label": self.guesses}
         if isinstance(decision, NumberDecision):
             sides = {} if decision.margin is None else {"low": -decision.margin, "high": decision.margin}
-            return columns | {name: self._named(self.scores[:, 0] + shift) for name, shift in sides.items()}
+            return self._withheld(
+                columns | {name: self._named(self.scores[:, 0] + shift) for name, shift in sides.items()}
+            )
         columns["confidence"] = self._rounded(self.confidences)
         if isinstance(decision, LabelsDecision):
             # An empty cell would be read back as unknown.
@@ -135,10 +164,7 @@ class Predictions(Rows):
             for rank, choices in enumerate(decision.rank(self.scores).T[1 : self.top_k], 2):
                 columns[f"label_{rank}"] = self._named(choices)
                 columns[f"confidence_{rank}"] = self._rounded(self.scores[np.arange(len(self)), choices])
-        if decision.least_confidence is not None:
-            abstained, guesses = self.abstained.tolist(), columns["label"]
-            answered = [None if withheld else guess for guess, withheld in zip(guesses, abstained, strict=True)]
-            columns |= {"label": answered, "abstained": abstained, "guess": guesses}
+        columns = self._withheld(columns)
         if isinstance(decision, LabelsDecision) and len(self.classes) <= MOST_PROBABILITY_COLUMNS:
             columns |= {
                 f"probability:{name}": self._rounded(self.scores[:, at]) for at, name in enumerate(self.classes)
@@ -148,15 +174,19 @@ class Predictions(Rows):
     def to_dict(self) -> dict[str, Any]:
         return {"classes": list(self.classes), "predictions": list(self)}
 
+    def _withheld(self, columns: dict[str, list[Any]]) -> dict[str, list[Any]]:
+        if self.decision.least_confidence is None and self.max_novelty is None:
+            return columns
+        abstained, guesses = self.abstained.tolist(), columns["label"]
+        answered = [None if withheld else guess for guess, withheld in zip(guesses, abstained, strict=True)]
+        return columns | {"label": answered, "abstained": abstained, "guess": guesses}
+
     def _named(self, choices: np.ndarray) -> list[Any]:
         if choices.ndim == 2:
             named: list[Any] = [[self.classes[at] for at in np.flatnonzero(row)] for row in choices]
         else:
             named = [each if isinstance(each, float) else self.classes[each] for each in choices.tolist()]
         return [None if error else each for each, error in zip(named, self.errors, strict=True)]
-
-    def _rounded(self, values: np.ndarray) -> list[float | None]:
-        return [None if error else round(each, 6) for each, error in zip(values.tolist(), self.errors, strict=True)]
 
     def _sliced(self, rows: slice) -> dict[str, Any]:
         return {"scores": self.scores[rows]}
@@ -180,7 +210,7 @@ class JointPredictions(Rows):
         return {name: own.scores for name, own in self.targets.items()}
 
     def answers(self) -> dict[str, list[Any]]:
-        taken = (self.heading, "start", "end", "error")
+        taken = (self.heading, "start", "end", "error", "novelty")
         return {
             name if column == "label" and name not in taken else f"{name}_{column}": cells
             for name, own in self.targets.items()
@@ -205,7 +235,9 @@ class JointPredictions(Rows):
 def together(parts: dict[str, Predictions]) -> Any:
     """The only one, or all of them as `JointPredictions`."""
     first, *others = parts.values()
-    joint = JointPredictions(first.ids, parts, errors=first.errors, metadata=first.metadata, heading=first.heading)
+    joint = JointPredictions(
+        first.ids, parts, errors=first.errors, metadata=first.metadata, heading=first.heading, novelty=first.novelty
+    )
     return joint if others else first
 
 

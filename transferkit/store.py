@@ -18,8 +18,11 @@ WEIGHTS = "weights.safetensors"
 EXAMPLES = "examples.parquet"
 PREDICTIONS = "predictions.parquet"
 DESCRIPTIONS = "descriptions.parquet"
+REFERENCE = "reference.safetensors"
+EXPORT = "export.json"
+"""In an export, in place of the record."""
 # The record comes last, because it is what marks a folder as a finished run.
-FILES = (RECIPE, WEIGHTS, EXAMPLES, PREDICTIONS, DESCRIPTIONS, RECORD)
+FILES = (RECIPE, WEIGHTS, EXAMPLES, PREDICTIONS, DESCRIPTIONS, REFERENCE, RECORD)
 _WHOLE = ".whole"
 """Files cannot all be replaced at once, so they wait here, from where whoever looks next can finish the move."""
 STUDIES = "studies"
@@ -46,21 +49,31 @@ def is_run(folder: Path) -> bool:
     return os.path.isfile(folder / RECORD)
 
 
+def is_export(folder: Path) -> bool:
+    return os.path.isfile(folder / EXPORT) and not is_run(folder)
+
+
 def read_record(folder: Path) -> dict[str, Any]:
     if not is_run(folder):
         cause = f"it has no {RECORD}" if folder.exists() else "there is no such folder"
+        cause = "it is an export, which only predicts" if is_export(folder) else cause
         raise TransferkitError(f"{folder} is not a run: {cause}. Give the folder that `transferkit fit` wrote.")
+    record = read_versioned(folder, RECORD)
+    if missing := [name for name in FILES if name not in (DESCRIPTIONS, REFERENCE) and not (folder / name).is_file()]:
+        raise TransferkitError(f"{folder} lacks {some(missing)}. Copy the whole of the run's folder.")
+    return record
+
+
+def read_versioned(folder: Path, name: str) -> dict[str, Any]:
     try:
-        record = json.loads((folder / RECORD).read_bytes())
+        record = json.loads((folder / name).read_bytes())
         newer = record["format"] > FORMAT
     except (ValueError, KeyError, TypeError) as error:
-        raise TransferkitError(f"{folder / RECORD} is damaged, or not transferkit's: {first_line(error)}.") from None
+        raise TransferkitError(f"{folder / name} is damaged, or not transferkit's: {first_line(error)}.") from None
     if newer:
         raise TransferkitError(
             f"{folder} has format {record['format']}, and this transferkit reads up to {FORMAT}. Upgrade transferkit."
         )
-    if missing := [name for name in FILES if name != DESCRIPTIONS and not (folder / name).is_file()]:
-        raise TransferkitError(f"{folder} lacks {some(missing)}. Copy the whole of the run's folder.")
     return record
 
 

@@ -130,10 +130,10 @@ def read_arrow(path: Path) -> Any:
         raise TransferkitError(f"{path} cannot be read as Parquet: {first_line(error)}.") from None
 
 
-def write_csv(file: TextIO, parts: Iterable[Columns], separator: str = ",") -> None:
+def write_csv(file: TextIO, parts: Iterable[Columns], separator: str = ",", header: bool = True) -> None:
     writer = csv.writer(file, delimiter=separator, lineterminator="\n")
     for position, columns in enumerate(parts):
-        if position == 0:
+        if header and position == 0:
             writer.writerow(map(escape, columns))
         for row in zip(*columns.values(), strict=True):
             writer.writerow(escape(cell) if isinstance(cell, str) else cell for cell in row)

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,9 +11,9 @@ import numpy as np
 from transferkit.analysis.audit import Audit
 from transferkit.analysis.cases import Cases, Roster, with_groups
 from transferkit.analysis.graded import Graded
+from transferkit.analysis.monitoring import Drift, Sightings, answer_columns
 from transferkit.analysis.objective import error_weights
 from transferkit.analysis.other_metrics import measure
-from transferkit.api.describing import short_embeddings
 from transferkit.corrections import Correction, as_corrections
 from transferkit.data import splits, windows
 from transferkit.data.answers import Answers
@@ -25,6 +24,7 @@ from transferkit.data.listed import Reading
 from transferkit.data.recognition import contents_of, input_type
 from transferkit.data.sources import read_labelled, read_unlabelled
 from transferkit.errors import TransferkitError, counted, note, some
+from transferkit.inference.engine import Part
 from transferkit.inputs.kinds import AUDIO, CONTENTS
 from transferkit.predictions import with_metadata
 from transferkit.progress import say, track
@@ -35,25 +35,48 @@ from transferkit.tables import column_key
 from transferkit.targets import Classes, Targets, class_name
 
 if TYPE_CHECKING:
-    from transferkit.api.run import Run
-    from transferkit.inference.predictor import Part
+    from transferkit.api.model import Model
 
 
-def predictions(run: "Run", inputs: Any, top_k: int, classes: Any, **options: Any) -> Iterator[Any]:
-    allowed = None if classes is None else _allowed(run.targets, classes)
+def predictions(run: "Model", inputs: Any, top_k: int, classes: Any, max_novelty: Any, **options: Any) -> Iterator[Any]:
+    allowed, max_novelty = allowed_outputs(run.targets, classes), checked_novelty(run, max_novelty)
     for part, columns in parts(run, inputs, **options):
-        yield run.predictor.predictions(part, run.decisions, top_k, columns, allowed)
+        novelty = run.reference.novelty(part.embeddings) if run.reference else None
+        yield run.predictor.predictions(
+            part, run.decisions, top_k, columns, allowed, novelty=novelty, max_novelty=max_novelty
+        )
 
 
-def embeddings(run: "Run", inputs: Any, **options: Any) -> Iterator[dict[str, Any]]:
+def checked_novelty(run: "Model", limit: Any) -> float | None:
+    if limit is not None and not (isinstance(limit, int | float) and limit > 0):
+        raise TransferkitError(f"max_novelty={limit!r} is not allowed. Use a number above 0, such as 1.2.")
+    if limit is not None and run.reference is None:
+        raise TransferkitError(f"{run.name} has no reference to measure novelty by. Fit it again.")
+    return limit
+
+
+def sightings(run: "Model", part: Part) -> Sightings:
+    if run.reference is None:
+        raise TransferkitError(f"{run.name} has no reference to compare inputs with. Fit it again.")
+    answers = answer_columns(run.targets, run.predictor.scores(part))
+    return Sightings(part.embeddings, answers, run.reference.novelty(part.embeddings), part.inverted)
+
+
+def drift(run: "Model", inputs: Any, sample_rate: int | None) -> Drift:
+    seen = Sightings.joined([sightings(run, part) for part, _ in parts(run, inputs, sample_rate=sample_rate)])
+    assert run.reference is not None
+    return run.reference.drift(seen)
+
+
+def embeddings(run: "Model", inputs: Any, **options: Any) -> Iterator[dict[str, Any]]:
     for part, columns in parts(run, inputs, **options):
         ids = [str(example.id) for example in part.examples]
-        own = {part.heading: ids, "embedding": part.features.cpu().numpy(), "error": part.errors}
+        own = {part.heading: ids, "embedding": part.features, "error": part.errors}
         yield with_metadata(own, columns_of(part.examples, columns))
 
 
 def evaluate(
-    run: "Run", data: Any, split: str | None, frequencies: Any, auditing: dict[str, Any], **options: Any
+    run: "Model", data: Any, split: str | None, frequencies: Any, auditing: dict[str, Any], **options: Any
 ) -> Any:
     found = {}
     for name, own in cases(run, data, split, **options).items():
@@ -65,7 +88,7 @@ def evaluate(
     return ByTarget.or_only(found, run.targets)
 
 
-def audit(run: "Run", own: Cases, by: Any = None, max_gap: Any = None, positive_class: Any = None) -> Audit:
+def audit(run: "Model", own: Cases, by: Any = None, max_gap: Any = None, positive_class: Any = None) -> Audit:
     """What is not given is as in the run's recipe. Its limit holds for its own columns, whatever else is asked for."""
     recipe, by, gated = run.recipe, Recipe(audit_by=by).audit_by or run.recipe.audit_by, None
     if max_gap is None and recipe.max_gap is not None:
@@ -77,7 +100,7 @@ def audit(run: "Run", own: Cases, by: Any = None, max_gap: Any = None, positive_
 
 
 def cases(
-    run: "Run",
+    run: "Model",
     data: Any,
     split: str | None,
     *,
@@ -103,7 +126,7 @@ def cases(
     with track("Predicting", len(examples)) as advance:
         for part in run.predictor.parts(contents):
             scored.append(run.predictor.scores(part))
-            embeddings += [short_embeddings(run.predictor.head, part.features)] if describing else []
+            embeddings += [part.embeddings] if describing else []
             advance(len(part.examples))
     contents.report_reversed()
     groups = [example.group for example in examples]
@@ -129,7 +152,7 @@ def cases(
     return found
 
 
-def _corrections(run: "Run", data: Any, given: Any) -> list[Correction]:
+def _corrections(run: "Model", data: Any, given: Any) -> list[Correction]:
     """The run's own are for its own data, since other data may have files of the same names."""
     if given is not None:
         return as_corrections(given, list(run.targets))
@@ -139,24 +162,24 @@ def _corrections(run: "Run", data: Any, given: Any) -> list[Correction]:
     return run.corrections if any(place.is_relative_to(home) for home in homes) else []
 
 
-def _unflattering(run: "Run", contents: Contents, rows: list[int], new: bool) -> np.ndarray:
+def _unflattering(run: "Model", contents: Contents, rows: list[int], new: bool) -> np.ndarray:
     """Say if the run knows some of these examples; with `new`, leave those out."""
-    training = [split == TRAIN for split in run.examples["split"]]
-    trained = run.backbone.tuned_on.union(compress(run.examples["digest"], training))
+    trained, known = run.trained_on()
     others = [row for row in rows if contents.keys[row] not in trained]
     if new and not others:
         raise TransferkitError(f"{run.name} trained on all of these {contents.noun}s. Give others.")
     if seen := len(rows) - len(others):
         effect = "and are left out" if new else "which flatters the score"
         note(f"{seen:,} of these {counted(len(rows), contents.noun)} were also in training, {effect}.")
-    known = set(compress(run.examples["group"], training)) - {None}
     if not seen and (shared := sorted(map(str, known.intersection(contents.examples[row].group for row in rows)))):
         note(f"The data shares groups or recordings with training, so its score may flatter: {some(shared)}.")
     return np.array(others if new else rows)
 
 
-def _allowed(targets: Targets, classes: Any) -> np.ndarray:
+def allowed_outputs(targets: Targets, classes: Any) -> np.ndarray | None:
     """Which of the head's outputs may answer. A task that has none of the classes keeps all of its own."""
+    if classes is None:
+        return None
     known = [name for target in targets.values() if isinstance(target, Classes) for name in target.names]
     if isinstance(classes, str) and classes not in known:
         classes = list(classes) if set(classes) <= set(known) else [*filter(str.strip, classes.split(","))]
@@ -172,19 +195,19 @@ def _allowed(targets: Targets, classes: Any) -> np.ndarray:
     )
 
 
-def _reading(run: "Run", sample_rate: int | None) -> Reading:
+def _reading(run: "Model", sample_rate: int | None) -> Reading:
     recipe = run.recipe.replace(sample_rate=sample_rate) if sample_rate else run.recipe
     return Reading(run.record["input"], recipe.label_columns, recipe.group_column, recipe.sample_rate)
 
 
-def _contents(run: "Run", examples: list[Example], reading: Reading) -> Contents:
+def _contents(run: "Model", examples: list[Example], reading: Reading) -> Contents:
     kind = input_type(examples, reading.input)
     return contents_of(examples, kind, step=run.step, sample_rate=reading.sample_rate, ground=run.ground)
 
 
 def parts(
-    run: "Run", inputs: Any, window: float | None = None, hop: float | None = None, sample_rate: int | None = None
-) -> Iterator[tuple["Part", list[str]]]:
+    run: "Model", inputs: Any, window: float | None = None, hop: float | None = None, sample_rate: int | None = None
+) -> Iterator[tuple[Part, list[str]]]:
     """Each with the names of the columns to pass on."""
     reading, failures = _reading(run, sample_rate), []
     if (window, hop) != (None, None):

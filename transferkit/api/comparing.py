@@ -17,13 +17,9 @@ from transferkit.analysis.criteria import criterion, requirements
 from transferkit.analysis.graded import Graded
 from transferkit.analysis.objective import metric_for
 from transferkit.api import applying, inspecting
-from transferkit.api.originals import originals
+from transferkit.api.originals import as_contents, originals
 from transferkit.api.run import Run
-from transferkit.data.examples import Example
-from transferkit.data.recognition import contents_of
 from transferkit.errors import TransferkitError, counted, some
-from transferkit.inputs.kinds import TEXT
-from transferkit.inputs.text import Text
 from transferkit.split_names import CROSS_VALIDATION, DEV, HELD_OUT, TRAIN_DEV
 from transferkit.targets import pick
 
@@ -145,14 +141,11 @@ def _latencies(runs: Sequence[Run], cases: Cases | None) -> dict[str, dict[str, 
     inputs = list(originals(runs[0], rows[:: len(rows) // TIMED_INPUTS + 1].tolist()).values())
     if not inputs or any(run.record["prepared"] for run in runs):
         raise TransferkitError(f"Latency is timed on the files of {runs[0].name}, which cannot be found. Leave it out.")
-    kind, seconds = runs[0].record["input"], {run.name: list[float]() for run in runs}
+    seconds = {run.name: list[float]() for run in runs}
     for _ in range(ROUNDS):
         for run in runs:
             for each in inputs:
-                predictor, contents = (
-                    run.predictor,
-                    contents_of([Example("", Text(each) if kind == TEXT else each)], kind),
-                )
+                predictor, contents = run.predictor, as_contents(run, [each])
                 started = time.perf_counter()
                 predictor.scores(next(predictor.parts(contents)))
                 seconds[run.name].append(time.perf_counter() - started)

@@ -11,18 +11,12 @@ from transferkit.analysis.neighbours import WIDTH, shortened
 from transferkit.tables import as_array, read_arrow
 
 if TYPE_CHECKING:
-    import torch
-
     from transferkit.data.contents import Contents
     from transferkit.models.backbone import Backbone
     from transferkit.models.head import Head
     from transferkit.training.features import Extractor
 
 ROWS_AT_ONCE = 2_048
-
-
-def short_embeddings(head: "Head", features: "torch.Tensor") -> np.ndarray:
-    return shortened(head.standardized(features.to(head.mean.device)).cpu().numpy())
 
 
 def describe(
@@ -41,7 +35,9 @@ def describe(
     for extractor, rows in ((extractor, rows) for extractor, rows in passes if len(rows)):
         (features,) = extractor.features(backbone, [backbone.place], Views.of(rows))
         for part in torch.arange(len(rows)).split(ROWS_AT_ONCE):
-            embeddings[rows[part.numpy()]] = short_embeddings(head, features[part])
+            embeddings[rows[part.numpy()]] = shortened(
+                head.standardized(features[part].to(head.mean.device)).cpu().numpy()
+            )
     return {"embedding": embeddings, **contents.properties(held_out.tolist())}
 
 

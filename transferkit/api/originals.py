@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from transferkit.data.contents import Contents
 from transferkit.data.examples import Example
 from transferkit.data.recognition import contents_of
 from transferkit.data.sources import gather
@@ -16,6 +17,7 @@ from transferkit.progress import showing
 from transferkit.split_names import DEV, TEST, TRAIN
 
 if TYPE_CHECKING:
+    from transferkit.api.model import Model
     from transferkit.api.run import Run
 
 MOST_TRIES = 4
@@ -34,6 +36,12 @@ def originals(run: "Run", rows: Sequence[int], data: Any = None) -> dict[int, An
         with suppress(TransferkitError, OSError):
             found |= _verified(run, list(_namesakes(run, missing, data)))
     return found
+
+
+def as_contents(run: "Model", inputs: Sequence[Any]) -> Contents:
+    """Decoded inputs, ready for the model."""
+    kind = run.record["input"]
+    return contents_of([Example("", Text(each) if kind == TEXT else each) for each in inputs], kind, ground=run.ground)
 
 
 def _namesakes(run: "Run", rows: Sequence[int], data: Any) -> Iterator[tuple[int, Example]]:

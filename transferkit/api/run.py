@@ -1,13 +1,16 @@
 """`tk.Run` and `tk.load`."""
 
+import hashlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import xxhash
 
 from transferkit import store
 from transferkit.analysis.abstention import Abstention
@@ -18,7 +21,7 @@ from transferkit.analysis.graded import Graded
 from transferkit.analysis.metrics import Scores
 from transferkit.analysis.other_metrics import scores_type
 from transferkit.analysis.picking import Suggestions
-from transferkit.api import applying, curves, inspecting, suggesting, summary
+from transferkit.api import curves, inspecting, suggesting, summary
 from transferkit.api.findings import (
     Findings,
     errors_by_target,
@@ -28,20 +31,21 @@ from transferkit.api.findings import (
     read_predictions,
     rules_by_target,
 )
+from transferkit.api.model import Export, Model
 from transferkit.api.reopening import Kept
 from transferkit.api.startup import fewer_collections
 from transferkit.api.studies import Studies
-from transferkit.corrections import Correction
 from transferkit.data.contents import Step
-from transferkit.decision import Decision, decision_for
+from transferkit.decision import Decision
 from transferkit.errors import TransferkitError, some
-from transferkit.inputs.ground import Ground
 from transferkit.inputs.kinds import TEXT
-from transferkit.predictions import Predictions, Rows
+from transferkit.predictions import Predictions
 from transferkit.recipe import DECISION_SETTINGS, THRESHOLD_RULES, Recipe
-from transferkit.results import ByTarget, Result
+from transferkit.results import ByTarget
+from transferkit.split_names import TRAIN
 from transferkit.tables import read_table
 from transferkit.targets import Number, as_targets, folded, label_headings, pick, spans, unfolded
+from transferkit.workspace import digest
 
 if TYPE_CHECKING:
     from transferkit.inference.predictor import Predictor
@@ -56,19 +60,22 @@ def load(
     precision: str = "float32",
     module: Any = None,
     preprocess: Step | None = None,
-) -> "Run":
-    """Open a saved run.
+) -> Any:
+    """Open a saved run, or an export of one.
 
-    In float32, scores agree across machines and batch sizes. `precision="auto"` uses bfloat16
+    In float32, scores agree across machines and batch sizes. `precision="auto"` uses bfloat16, or an export's int8,
     where that is faster. `module` is needed by a run whose backbone was your own `nn.Module`; its weights are unused.
     `preprocess` is needed by a run that was fitted with one.
     """
+    if store.is_export(Path(path).expanduser()):
+        (opened := Export(Path(path).expanduser(), precision=precision)).predictor  # noqa: B018
+        return opened
     run = Run(Path(path).expanduser(), device=device, precision=precision, module=module, preprocess=preprocess)
     run.step, run.predictor  # noqa: B018 - A run that cannot predict should fail here, not at its first use.
     return run
 
 
-class Run(Result):
+class Run(Model):
     """A trained model, with the record of how it was chosen. It comes from `tk.fit`, `tk.load` or `tk.save_run`.
 
     With several targets, scores, diagnoses and curves come as a mapping from each target's name to its own.
@@ -89,7 +96,6 @@ class Run(Result):
         self.recipe = Recipe.read(path / store.RECIPE)
         """The settings, with what was chosen in place of each "auto"."""
         self.targets = as_targets(self.record["targets"])
-        self.classes: Any = folded({name: target.names for name, target in self.targets.items()})
         self.trials: list[dict[str, Any]] = self.record["trials"]
         """Every candidate that the automatic choices scored."""
         self.notes: list[str] = self.record["notes"]
@@ -115,10 +121,6 @@ class Run(Result):
         """The settings as they were given, with "auto" where a choice was left to the fit."""
         return self.recipe.replace(**dict.fromkeys(self.record["automatic"], "auto"))
 
-    @property
-    def ground(self) -> Ground | None:
-        return Ground(**stored) if (stored := self.record.get("ground")) else None
-
     @cached_property
     def roster(self) -> Roster:
         self.check_current()
@@ -128,19 +130,16 @@ class Run(Result):
         """The stored predictions, by split."""
         return self._findings[target].tables
 
-    @property
-    def corrections(self) -> list[Correction]:
-        """As they were at the fit, whatever has become of their files."""
-        return [Correction(**each) for each in self.record.get("corrections", ())]
+    @cached_property
+    def identifier(self) -> str:
+        with (self.path / store.WEIGHTS).open("rb") as file:
+            weights = hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()
+        return f"{self.path.resolve().name}@{digest([weights, self.record['decision']])[:8]}"
 
-    @property
-    def decisions(self) -> dict[str, Decision]:
-        stored = unfolded(self.record["decision"], self.targets)
-        return {name: decision_for(target, **stored[name]) for name, target in self.targets.items()}
-
-    @property
-    def decision(self) -> Any:
-        return folded(self.decisions)
+    def trained_on(self) -> tuple[frozenset[str], set[str]]:
+        training = [split == TRAIN for split in self.examples["split"]]
+        groups = set(compress(self.examples["group"], training)) - {None}
+        return self.backbone.tuned_on.union(compress(self.examples["digest"], training)), groups
 
     @property
     def step(self) -> Step | None:
@@ -166,77 +165,6 @@ class Run(Result):
     @property
     def backbone(self) -> "Backbone":
         return self.predictor.backbone
-
-    def predict(
-        self,
-        inputs: Any,
-        *,
-        top_k: int = 1,
-        classes: Any = None,
-        window: float | None = None,
-        hop: float | None = None,
-        sample_rate: int | None = None,
-    ) -> Any:
-        """Answer for files, folders, a table's rows, PIL images, texts, arrays or a Dataset, as `tk.Predictions`.
-
-        `classes` holds the answers to some of the classes, among which the probabilities are then shared.
-        For sound, `window` gives an answer for each so many seconds, and `hop` is the time from one start to the next.
-        """
-        return Rows.join(
-            list(
-                self.predict_batches(
-                    inputs, top_k=top_k, classes=classes, window=window, hop=hop, sample_rate=sample_rate
-                )
-            )
-        )
-
-    def predict_batches(
-        self,
-        inputs: Any,
-        *,
-        top_k: int = 1,
-        classes: Any = None,
-        window: float | None = None,
-        hop: float | None = None,
-        sample_rate: int | None = None,
-    ) -> Iterator[Any]:
-        """`predict`, a few hundred inputs at a time."""
-        return applying.predictions(self, inputs, top_k, classes, window=window, hop=hop, sample_rate=sample_rate)
-
-    def embed(
-        self, inputs: Any, *, window: float | None = None, hop: float | None = None, sample_rate: int | None = None
-    ) -> np.ndarray:
-        """The features that the head sees, one row per input in `predict`'s order; NaN where it cannot be read."""
-        parts = self.embed_batches(inputs, window=window, hop=hop, sample_rate=sample_rate)
-        return np.concatenate([part["embedding"] for part in parts])
-
-    def embed_batches(
-        self, inputs: Any, *, window: float | None = None, hop: float | None = None, sample_rate: int | None = None
-    ) -> Iterator[dict[str, Any]]:
-        """Columns of path or text, embedding, error and a table's own, a few hundred inputs at a time."""
-        return applying.embeddings(self, inputs, window=window, hop=hop, sample_rate=sample_rate)
-
-    def evaluate(
-        self,
-        data: Any,
-        labels: Any = None,
-        *,
-        split: str | None = None,
-        skip_unreadable: bool = False,
-        frequencies: Mapping[Any, float] | None = None,
-        sample_rate: int | None = None,
-        corrections: Any = None,
-        audit_by: str | Sequence[str] | None = None,
-        max_gap: float | Mapping[str, float] | None = None,
-    ) -> Any:
-        """Score labelled data. Of data that is divided into splits, the default is test, or failing that dev.
-
-        `frequencies` gives classes' expected shares in use, for which precision is then restated. The last three
-        are as in a recipe, and by default the run's; the result's `audit.passed` says whether `max_gap` is kept.
-        """
-        data = data if labels is None else (data, labels)
-        options = {"skip_unreadable": skip_unreadable, "sample_rate": sample_rate, "corrections": corrections}
-        return applying.evaluate(self, data, split, frequencies, {"by": audit_by, "max_gap": max_gap}, **options)
 
     def errors(self, data: Any = None, *, split: str | None = None, tags: Any = None) -> Any:
         """What the mistakes on held-out examples, or on other labelled `data`, have in common, as `tk.ErrorAnalysis`.
@@ -284,6 +212,14 @@ class Run(Result):
         from transferkit.api import reporting
 
         return reporting.report(self, out, baseline_error, split, tags, data)
+
+    def export(
+        self, out: str | os.PathLike[str], *, int8: bool = True, overwrite: bool = False, data: Any = None
+    ) -> Export:
+        """Write the model as ONNX, once it agrees with this one on the run's examples. `data` is those, if moved."""
+        from transferkit.api import exporting
+
+        return exporting.export(self, out, int8, overwrite, data)
 
     def diagnose(
         self,
@@ -389,6 +325,7 @@ class Run(Result):
         store.write_text(self.path / store.RECIPE, recipe.to_yaml())
         self.record, self.recipe = store.read_record(self.path), recipe
         del self._findings
+        vars(self).pop("identifier", None)
         return self.decisions[name]
 
     def check_current(self) -> None:

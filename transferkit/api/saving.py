@@ -14,6 +14,7 @@ import torch
 from transferkit import __version__, store
 from transferkit.analysis.answer_key import Rates
 from transferkit.analysis.likeness import Likeness, compare_features, representatives
+from transferkit.analysis.monitoring import Reference, answer_columns
 from transferkit.api import describing, findings
 from transferkit.api.reopening import Kept
 from transferkit.api.run import Run
@@ -25,10 +26,10 @@ from transferkit.models import loading
 from transferkit.models.backbone import Backbone
 from transferkit.models.devices import Compute
 from transferkit.predictions import with_metadata
-from transferkit.split_names import DEV, TEST, TRAIN, TRAIN_DEV
+from transferkit.split_names import CROSS_VALIDATION, DEV, FROZEN, HELD_OUT, TEST, TRAIN, TRAIN_DEV
 from transferkit.studies.selection import Outcome, Scored
 from transferkit.tables import write_table
-from transferkit.targets import Targets, describe, folded, label_headings
+from transferkit.targets import Targets, describe, folded, label_headings, spans
 from transferkit.training import team
 from transferkit.training.features import Extractor, Views
 
@@ -77,6 +78,7 @@ def save(
 
     predicted = {each.split: (each.rows, each.scores(targets)) for each in scored}
     tables = [findings.prediction_columns(each.split, each.model, *predicted[each.split]) for each in scored]
+    reference = _reference(labelled, targets, descriptions["embedding"], predicted)
     state = loading.saved_state(backbone)
     record = {
         "versions": {"transferkit": __version__, **{name: metadata.version(name) for name in LIBRARIES}},
@@ -124,12 +126,27 @@ def save(
         write_table(folder / store.EXAMPLES, [examples])
         write_table(folder / store.PREDICTIONS, tables)
         write_table(folder / store.DESCRIPTIONS, [descriptions])
+        (folder / store.REFERENCE).write_bytes(reference.to_bytes())
         store.write_record(folder, record)
 
     path = team.led(lambda: store.write(out, overwrite, fill, scratch))
     run = Run(path, predictor, device=str(compute.device), preprocess=contents.step)
     run.kept = Kept(labelled if labelled.in_memory else None, outcome.pretrained)
     return run
+
+
+def _reference(
+    labelled: Labelled, targets: Targets, embeddings: np.ndarray, predicted: findings.Predicted
+) -> Reference:
+    """What the model is expected to meet is like dev; or else like the most training examples with a fair score."""
+    split = next(
+        each
+        for each in (DEV, CROSS_VALIDATION, FROZEN, HELD_OUT, TRAIN)
+        if each in predicted and (each != DEV or len(labelled.choosing_dev()))
+    )
+    rows, scores = predicted[split]
+    answers = answer_columns(targets, {name: scores[:, span] for name, span in spans(targets).items()})
+    return Reference.of(embeddings, labelled.units, labelled.real(labelled.rows(TRAIN)), rows, answers)
 
 
 def _rates(sides: Sequence[Rates], name: str) -> list[dict[str, Any]]:

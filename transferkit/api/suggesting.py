@@ -9,7 +9,6 @@ import numpy as np
 from transferkit.analysis import picking
 from transferkit.analysis.picking import Shortlist, Suggestions
 from transferkit.api import applying, inspecting
-from transferkit.api.describing import short_embeddings
 from transferkit.data.examples import Example
 from transferkit.errors import TransferkitError, note, some
 from transferkit.inputs.audio import Stretch
@@ -35,7 +34,7 @@ def suggest(run: "Run", pool: Any, count: int, like: Any, tags: Any, **options: 
     likeness = None if like is None else _likeness(run, str(class_name(like)), known, tags)
     shortlist, size = Shortlist(count, known, run.roster.embeddings[np.array(run.roster.splits) == TRAIN]), 0
     for part, _ in applying.parts(run, pool, **options):
-        scores, points = run.predictor.scores(part), short_embeddings(run.predictor.head, part.features)
+        scores, points = run.predictor.scores(part), part.embeddings
         doubts = [
             own for name, target in run.targets.items() if (own := picking.doubt(target, scores[name])) is not None
         ]

@@ -9,6 +9,7 @@ import click
 
 from transferkit import __version__, interruptions
 from transferkit.cli.clustering import jobs, submit
+from transferkit.cli.deploying import drift, export, serve, switch
 from transferkit.cli.diagnosing import curve, diagnose, threshold
 from transferkit.cli.inspecting import audit, compare, errors, labels, report, suggest
 from transferkit.cli.modelling import cache, embed, evaluate, fetch, fit, predict, preview, synthesize
@@ -19,7 +20,7 @@ from transferkit.errors import DataWarning, TransferkitError
     commands=[
         *(fit, evaluate, predict, embed, preview, synthesize, fetch, cache),
         *(diagnose, curve, threshold),
-        *(submit, jobs),
+        *(submit, jobs, export, serve, switch, drift),
         *(errors, labels, suggest, audit, compare, report),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},

@@ -16,7 +16,8 @@ from transferkit.cli.options import (
     given,
     in_windows,
     located,
-    open_run,
+    max_novelty,
+    open_model,
     opens_run,
     quiet,
     settings,
@@ -72,7 +73,7 @@ def evaluate(
     if not all("=" in each for each in frequencies):
         raise TransferkitError("--frequency takes a class and its share, such as defect=0.01.")
     shares = dict(each.rsplit("=", 1) for each in frequencies) or None
-    opened = open_run(run, device, precision)
+    opened = open_model(run, device, precision)
     show(result := opened.evaluate(data, frequencies=shares, **options), as_json)
     fail_unless(all(each.audit.passed for each in unfolded(result, opened.targets).values() if each.audit))
 
@@ -82,12 +83,14 @@ def evaluate(
 @click.argument("inputs", nargs=-1, required=True)
 @click.option("--top-k", type=click.IntRange(1), default=1, help="How many classes to give for each input.")
 @click.option("--classes", help="The only classes to answer with, such as 0123456789 or cat,dog.")
+@max_novelty
 @in_windows
 @click.option("--out", type=Path, help="A .csv, .tsv or .parquet file. Default: CSV on stdout.")
 def predict(
     inputs: tuple[str, ...],
     top_k: int,
     classes: str | None,
+    max_novelty: float | None,
     window: float | None,
     hop: float | None,
     out: Path | None,
@@ -105,7 +108,9 @@ def predict(
 
     parts = map(
         columns,
-        open_run(**opening).predict_batches(located(inputs), top_k=top_k, classes=classes, window=window, hop=hop),
+        open_model(**opening).predict_batches(
+            located(inputs), top_k=top_k, classes=classes, max_novelty=max_novelty, window=window, hop=hop
+        ),
     )
     if out:
         tables.write_table(out, parts)
@@ -127,7 +132,7 @@ def embed(inputs: tuple[str, ...], window: float | None, hop: float | None, out:
     from transferkit.api.embeddings import write_embeddings
 
     check_output(out, inputs, (".parquet", ".csv", ".tsv", ".npy"))
-    write_embeddings(out, open_run(**opening).embed_batches(located(inputs), window=window, hop=hop))
+    write_embeddings(out, open_model(**opening).embed_batches(located(inputs), window=window, hop=hop))
 
 
 @click.command()

@@ -47,12 +47,15 @@ def _quiet(context: click.Context, option: click.Parameter, value: bool) -> None
 
 
 quiet = click.option("--quiet", "-q", is_flag=True, expose_value=False, callback=_quiet, help="Show no progress.")
+max_novelty = click.option("--max-novelty", type=float, help="Withhold the answer for inputs more novel than this.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 def opens_run(command: Command) -> Command:
     device = click.option("--device", default="auto", help="auto, cpu, cuda, cuda:1 or mps.")
-    precision = click.option("--precision", default="float32", help="float32; or auto for bfloat16 where it is faster.")
+    precision = click.option(
+        "--precision", default="float32", help="float32; or auto, for bfloat16 or an export's int8."
+    )
     return click.argument("run", type=Path)(device(precision(quiet(command))))
 
 
@@ -66,6 +69,17 @@ def open_run(run: Path, device: str = "auto", precision: str = "float32") -> Any
     from transferkit.api.run import Run
 
     return Run(run.expanduser(), device=device, precision=precision)
+
+
+def open_model(run: Path, device: str = "auto", precision: str = "float32") -> Any:
+    """A run, or an export."""
+    from transferkit.api.model import Export
+
+    return (
+        Export(path, precision=precision)
+        if store.is_export(path := run.expanduser())
+        else open_run(run, device, precision)
+    )
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,5 @@
-"""A backbone and its head, applied to a stream of inputs."""
+"""A backbone and its head under torch."""
 
-from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,31 +10,17 @@ from torch import nn
 
 from transferkit import store
 from transferkit.data.contents import Contents
-from transferkit.data.examples import Example, columns_of
-from transferkit.decision import Decision
-from transferkit.errors import TransferkitError, UnreadableError, note
+from transferkit.errors import TransferkitError, note
+from transferkit.inference.engine import Engine
 from transferkit.models import libraries, loading
 from transferkit.models.backbone import Backbone
-from transferkit.models.devices import Compute
+from transferkit.models.devices import Compute, moved
 from transferkit.models.head import Head
-from transferkit.predictions import Predictions, together
-from transferkit.targets import Targets, as_targets, scores_of
-
-ROWS_PER_PART = 256
+from transferkit.targets import Targets, as_targets
 
 
 @dataclass
-class Part:
-    """The features of some consecutive examples. One that cannot be read has NaN features and an error."""
-
-    examples: Sequence[Example]
-    features: torch.Tensor
-    errors: list[str | None]
-    heading: str
-
-
-@dataclass
-class Predictor:
+class Predictor(Engine):
     backbone: Backbone
     head: Head
     targets: Targets
@@ -46,6 +31,11 @@ class Predictor:
     def __post_init__(self) -> None:
         for module in (self.backbone, self.head):
             module.eval().requires_grad_(False).to(self.compute.device)
+        self.size, self.width, self.batch_size = (
+            self.backbone.size,
+            self.backbone.width,
+            self.backbone.batch_size(self.compute),
+        )
 
     @classmethod
     def load(
@@ -56,7 +46,7 @@ class Predictor:
         backbone = loading.rebuild(record["backbone"], state, module)
         return cls(backbone, Head.from_state(state), as_targets(record["targets"]), record["prepared"], compute)
 
-    def parts(self, contents: Contents) -> Iterator[Part]:
+    def check(self, contents: Contents) -> None:
         if self.prepared and not contents.prepared:
             raise TransferkitError(
                 "This run was trained on tensors that your own code prepared, so it cannot prepare pictures the same "
@@ -69,34 +59,13 @@ class Predictor:
                 f"{self.backbone.architecture.mean} and deviation {self.backbone.architecture.std} taken out. "
                 "Give files or 8-bit pictures to have that done."
             )
-        examples, batch_size = contents.examples, self.backbone.batch_size(self.compute)
-        length = max(batch_size, ROWS_PER_PART // batch_size * batch_size if contents.is_light(size) else 0)
-        spans = [range(start, min(start + length, len(examples))) for start in range(0, len(examples), length)]
-        for span, loaded in zip(spans, contents.ahead(lambda span: contents.try_load(span, size), spans), strict=True):
-            errors = [str(each) if isinstance(each, UnreadableError) else None for each in loaded]
-            readable = [position for position, error in enumerate(errors) if error is None]
-            features = torch.full((len(span), self.backbone.width), torch.nan, device=self.compute.device)
-            for start in range(0, len(readable), batch_size):
-                positions = readable[start : start + batch_size]
-                batch = contents.stack([loaded[position] for position in positions])
-                batch = torch.from_numpy(batch).to(self.compute.device) if isinstance(batch, np.ndarray) else batch
-                with self.compute.frozen():
-                    features[positions] = self.backbone(batch)
-            yield Part(examples[span.start : span.stop], features, errors, contents.heading)
 
-    def scores(self, part: Part, allowed: np.ndarray | None = None) -> dict[str, np.ndarray]:
-        with torch.no_grad():
-            outputs = self.head(part.features).cpu().numpy()
-        return scores_of(self.targets, outputs if allowed is None else np.where(allowed, outputs, -np.inf))
+    def features(self, batch: Any) -> np.ndarray:
+        with self.compute.frozen():
+            found = self.backbone(moved(batch, self.compute.device) if isinstance(batch, np.ndarray) else batch)
+        return np.asarray(found.float().cpu().numpy())
 
-    def predictions(
-        self, part: Part, decisions: Mapping[str, Decision], top_k: int, columns: list[str], allowed: np.ndarray | None
-    ) -> Any:
-        ids, metadata = [str(example.id) for example in part.examples], columns_of(part.examples, columns)
-        rows: dict[str, Any] = {"errors": part.errors, "metadata": metadata, "heading": part.heading}
-        return together(
-            {
-                name: Predictions(ids, self.targets[name].names, scores, top_k, decisions[name], **rows)
-                for name, scores in self.scores(part, allowed).items()
-            }
-        )
+    @torch.no_grad()
+    def finish(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values = moved(features, self.compute.device)
+        return self.head(values).cpu().numpy(), self.head.standardized(values).cpu().numpy()

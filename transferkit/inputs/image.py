@@ -45,6 +45,16 @@ def decode(source: Any, size: int | None = REDUCED_SIDE) -> np.ndarray:
         raise UnreadableError(getattr(error, "strerror", None) or first_line(error)) from None
 
 
+def pixel_count(content: bytes) -> int:
+    """From the header alone. `decode` says what is wrong with one that has none."""
+    try:
+        return math.prod(Image.open(io.BytesIO(content), formats=FORMATS).size)
+    except Image.DecompressionBombError:
+        return MOST_PIXELS + 1
+    except Exception:
+        return 0
+
+
 def resize(pixels: np.ndarray, size: int) -> np.ndarray:
     """Squash to a square. A crop could cut away the part that matters."""
     return np.asarray(Image.fromarray(pixels).resize((size, size), Image.Resampling.BICUBIC))

@@ -19,6 +19,7 @@ def linear(input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None 
     if (
         _HAS_ONEDNN
         and input.is_cpu
+        and not torch.compiler.is_exporting()
         and input.dtype == weight.dtype == torch.float32
         and input.ndim >= weight.ndim == 2
         and input.numel() * len(weight) >= _FEWEST_OPERATIONS

@@ -1,24 +1,21 @@
-"""What all backbones for sound share: windows of a clip, resampling, and a summary of its spectrum."""
+"""What all backbones for sound share: how a clip is divided, and a summary of its spectrum."""
 
 import functools
 import math
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from fractions import Fraction
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from torch.nn import functional
 from torchaudio import transforms
 
 from transferkit.errors import TransferkitError, UnreadableError
 from transferkit.inputs import audio
 from transferkit.inputs.audio import Clip
-from transferkit.models.windowed import Group, Window, WindowedBackbone, in_groups, padded, pool
+from transferkit.inputs.windows import FRAMES_PER_SECOND, SPECTRUM_BANDS, OfSound, spectrum_summary
+from transferkit.models.windowed import Group, WindowedBackbone, in_groups, pool
 
-FRAMES_PER_SECOND = 50
-SPECTRUM_BANDS = 64
 SPECTRUM_SECONDS = 10
 SPECTRUM_LAGS = (1, 4, 16)
 """In steps of 10 ms. How much a band changes over each tells a hum from a rattle from a tick."""
@@ -49,26 +46,26 @@ class Hearing(WindowedBackbone):
                 f"{self.name} takes a batch of clips, each (samples, rate) or samples at {self.rate:,} Hz: {error}."
             ) from None
 
-    def windows(self, examples: Sequence[Clip]) -> Iterable[Iterable[Window]]:
-        return (_windows(clip, *self.limits, self.trailing_frames) for clip in examples)
+    @property
+    def division(self) -> OfSound:
+        return OfSound(self.rate, *self.limits, self.trailing_frames)
+
+    @property
+    def spectrum_division(self) -> OfSound:
+        return OfSound(int(self.architecture.rate or self.rate), 0, SPECTRUM_SECONDS)
+
+    def levels(self, group: Group) -> torch.Tensor:
+        division, most = self.spectrum_division, max(SPECTRUM_LAGS)
+        level = mel_power(group.values(division), division.rate, SPECTRUM_BANDS, 0.01).clamp(min=1e-8).log10()
+        earlier = torch.cat([level[..., :1].expand(-1, -1, most), level], 2)
+        changes = [(level - earlier[..., most - lag : -lag]).abs() for lag in SPECTRUM_LAGS]
+        return torch.cat([level, level.square(), *changes], 1).transpose(1, 2)
 
     def beside(self, examples: Sequence[Clip]) -> torch.Tensor:
         """Each band's level, its peak, its spread and how fast it changes: what networks are built to ignore."""
-        rate = int(self.architecture.rate or self.rate)
-
-        def levels(group: Group) -> list[torch.Tensor]:
-            level = mel_power(waves(group, rate), rate, SPECTRUM_BANDS, 0.01).clamp(min=1e-8).log10().transpose(1, 2)
-            earlier = functional.pad(level.transpose(1, 2), (max(SPECTRUM_LAGS), 0), "replicate").transpose(1, 2)
-            changes = [(level - earlier[:, max(SPECTRUM_LAGS) - lag : -lag]).abs() for lag in SPECTRUM_LAGS]
-            return [torch.cat([level, level.square(), *changes], 2)]
-
         with torch.no_grad():
-            groups = in_groups((_windows(clip, 0, SPECTRUM_SECONDS) for clip in examples), self.device)
-            means, peaks = pool(groups, len(examples), levels)[0].chunk(2, 1)
-        level, squares, *changes = means.split(SPECTRUM_BANDS, 1)
-        spread = (squares - level.square()).clamp(min=0).add(0.01).sqrt()
-        # The factors make the parts vary about as much.
-        return torch.cat([level, peaks[:, :SPECTRUM_BANDS], 2 * spread, *(6 * each for each in changes)], 1)
+            groups = in_groups(self.spectrum_division.divide(examples), self.device)
+            return spectrum_summary(pool(groups, len(examples), lambda group: [self.levels(group)])[0], torch)
 
     def expect(self, extents: np.ndarray) -> None:
         self.frames_per_example = FRAMES_PER_SECOND * float(np.maximum(extents, self.limits[0]).mean())
@@ -78,50 +75,14 @@ class Hearing(WindowedBackbone):
         return [audio.decode(each, self.rate) for each in np.array_split(samples, count)]
 
 
-def waves(group: Group, rate: int) -> torch.Tensor:
-    """The windows at `rate`, padded with silence."""
-    own_rate, frames = group.windows[0].shape
-    batch = np.zeros((len(group.windows), max(len(window.values) for window in group.windows)), np.float32)
-    for row, window in zip(batch, group.windows, strict=True):
-        row[: len(window.values)] = window.values
-    samples, length = torch.from_numpy(batch).to(group.shares.device), round(frames * rate / FRAMES_PER_SECOND)
-    if own_rate != rate:
-        with torch.autocast(samples.device.type, enabled=False):
-            samples = _resampler(own_rate, rate, samples.device)(samples)
-        # The filter rings on past a window's end, for as long as the longest of the group lets it.
-        ends = torch.tensor([len(window.values) * rate // own_rate for window in group.windows], device=samples.device)
-        samples = samples * (torch.arange(samples.shape[1], device=samples.device) < ends[:, None].clamp(min=1))
-    return functional.pad(samples, (0, length - samples.shape[1]))
-
-
 def mel_power(samples: torch.Tensor, rate: int, bands: int, hop: float) -> torch.Tensor:
     """With shape (windows, bands, moments), on a scale that does not depend on the rate."""
     with torch.autocast(samples.device.type, enabled=False):
         return _mel(rate, bands, hop, samples.device)(samples)[..., :-1]
 
 
-def _windows(clip: Clip, shortest: float, longest: float, trailing: int = 0) -> Iterator[Window]:
-    """Of equal length, so that the last is no scrap."""
-    count = math.ceil(clip.length / int(longest * clip.rate))
-    fewest, most = round(shortest * FRAMES_PER_SECOND), round(longest * FRAMES_PER_SECOND)
-    for block in clip.blocks(math.ceil(clip.length / count)):
-        real = len(block) / clip.rate * FRAMES_PER_SECOND
-        frames = min(max(padded(math.ceil(real) + trailing, 5), fewest), most)
-        yield Window(block, real / frames, frames, (clip.rate, frames))
-
-
 def _refuse() -> Clip:
     raise UnreadableError("a text is not sound")
-
-
-@functools.lru_cache(maxsize=16)
-def _resampler(source: int, rate: int, device: torch.device) -> transforms.Resample:
-    # The filter grows with the product of the two rates over their common factor: gigabytes for 44,101 Hz.
-    ratio = Fraction(max(source, rate), min(source, rate)).limit_denominator(441)
-    old, new = (ratio.numerator, ratio.denominator) if source > rate else (ratio.denominator, ratio.numerator)
-    # The default filter leaves echoes above the old band that a logarithm makes plain.
-    with torch.inference_mode(False):
-        return transforms.Resample(old, new, "sinc_interp_kaiser", 32, rolloff=0.96, beta=10.0).to(device)
 
 
 @functools.lru_cache(maxsize=16)

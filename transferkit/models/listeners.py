@@ -9,7 +9,7 @@ from torch.nn import functional
 from torchaudio import transforms
 from torchaudio.compliance import kaldi
 
-from transferkit.models.hearing import Hearing, waves
+from transferkit.models.hearing import Hearing
 from transferkit.models.stacked import Call, StackedBackbone
 from transferkit.models.windowed import Group, real_frames
 
@@ -30,7 +30,7 @@ class Whisper(Hearing, StackedBackbone):
         return self.size, 30
 
     def inputs(self, group: Group) -> torch.Tensor:
-        samples = waves(group, self.rate)
+        samples = group.values(self.division)
         with torch.autocast(samples.device.type, enabled=False):
             power = _whisper_mel(self.architecture.config.get("num_mel_bins", 80), samples.device)(samples)
         level = power[..., :-1].clamp(min=1e-10).log10()
@@ -40,22 +40,21 @@ class Whisper(Hearing, StackedBackbone):
         network: Any = self.body.network
         mel = self.inputs(group).to(network.conv1.weight.dtype)
         hidden = functional.gelu(network.conv2(functional.gelu(network.conv1(mel)))).transpose(1, 2)
-        table = network.embed_positions.weight
-        if (length := hidden.shape[1]) == len(table):
-            return (hidden + table).contiguous()
+        table, length = network.embed_positions.weight, hidden.shape[1]
+        edges = _stand_in_edges(length, self._positions, hidden.device)
         # The very last frames see the convolutions' own padding.
-        silence = hidden[:, -3:-2] + table[_stand_ins(length, len(table), hidden.device)[0]]
-        return torch.cat([hidden + table[:length], silence], 1)
+        silence = hidden[:, -3:-2] + table[((edges[1:] + edges[:-1]) / 2).long().clamp(max=self._positions - 1)]
+        return torch.cat([hidden + table[torch.arange(length, device=hidden.device)], silence], 1)
 
     def calls(self, hidden: torch.Tensor, shares: torch.Tensor) -> list[Call]:
-        length, mask = hidden.shape[1], None
-        if length < self._positions:
-            _, weights = _stand_ins(length - STAND_INS, self._positions, hidden.device)
-            mask = weights.to(hidden.dtype).expand(len(hidden), 1, length, length)
-        return [((mask,), {})] * len(self.blocks)
+        count, length, _ = hidden.shape
+        edges = _stand_in_edges(length - STAND_INS, self._positions, hidden.device)
+        # After 30 seconds of sound, they stand for nothing.
+        weights = functional.pad((edges[1:] - edges[:-1]).clamp(min=1e-30).log(), (length - STAND_INS, 0))
+        return [((weights.to(hidden.dtype).expand(count, 1, length, length),), {})] * len(self.blocks)
 
     def in_time(self, hidden: torch.Tensor, native: bool) -> torch.Tensor:
-        return hidden[:, :-STAND_INS] if hidden.shape[1] < self._positions else hidden
+        return hidden[:, :-STAND_INS]
 
     def expect(self, extents: np.ndarray) -> None:
         super().expect(extents)
@@ -75,7 +74,7 @@ class Wav2Vec2(Hearing, StackedBackbone):
         return 0, 15
 
     def inputs(self, group: Group) -> torch.Tensor:
-        samples = waves(group, self.rate)
+        samples = group.values(self.division)
         if not self.architecture.preprocessing.get("do_normalize"):
             return samples
         real = real_frames(group.shares, samples.shape[1])
@@ -105,7 +104,7 @@ class SpectrogramTransformer(Hearing, StackedBackbone):
         bands, length = config.get("num_mel_bins", 128), config.get("max_length", 1_024)
         rows = []
         with torch.autocast(group.shares.device.type, enabled=False):
-            for samples, window in zip(waves(group, self.rate), group.windows, strict=True):
+            for samples, window in zip(group.values(self.division), group.windows, strict=True):
                 real = samples[None, : max(round(window.share * len(samples)), 400)]
                 bank = kaldi.fbank(real, sample_frequency=self.rate, window_type="hanning", num_mel_bins=bands)
                 rows.append(functional.pad(bank, (0, 0, 0, length - len(bank))))
@@ -127,13 +126,10 @@ class SpectrogramTransformer(Hearing, StackedBackbone):
         self.frames_per_example *= 2.4  # Patches for each frame of the others.
 
 
-@functools.cache
-def _stand_ins(length: int, end: int, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
-    """Their positions, closest together near the clip; and what to add to every frame's attention score."""
-    edges = np.geomspace(20, end - length + 20, STAND_INS + 1) - 20 + length
-    weights = np.concatenate([np.zeros(length), np.log(np.diff(edges))])
-    with torch.inference_mode(False):
-        return torch.tensor((edges[1:] + edges[:-1]) / 2).long().to(device), torch.tensor(weights).float().to(device)
+def _stand_in_edges(length: int, end: int, device: torch.device) -> torch.Tensor:
+    """Where the frames that each replaces begin and end, closest together near the clip."""
+    own, steps = torch.full((), length, dtype=torch.float32, device=device), torch.arange(STAND_INS + 1, device=device)
+    return 20 * ((end - own + 20) / 20) ** (steps / STAND_INS) - 20 + own
 
 
 @functools.cache

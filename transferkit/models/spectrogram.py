@@ -8,9 +8,10 @@ import torch
 from torch.nn import functional
 
 from transferkit.errors import TransferkitError
+from transferkit.inputs.windows import FRAMES_PER_SECOND
 from transferkit.models.architecture import Architecture
 from transferkit.models.backbone import Cut, Place, sharing
-from transferkit.models.hearing import FRAMES_PER_SECOND, Hearing, mel_power, waves
+from transferkit.models.hearing import Hearing, mel_power
 from transferkit.models.image import ImageBackbone
 from transferkit.models.pooling import COLUMNS
 from transferkit.models.windowed import Group
@@ -40,7 +41,7 @@ class Spectrogram(Hearing):
         return self.size / FRAMES_PER_SECOND, self.size / FRAMES_PER_SECOND
 
     def pictures(self, group: Group) -> torch.Tensor:
-        power = mel_power(waves(group, self.rate), self.rate, self.size, 1 / FRAMES_PER_SECOND)
+        power = mel_power(group.values(self.division), self.rate, self.size, 1 / FRAMES_PER_SECOND)
         # Where the step is no whole number of samples, there is a column too many or too few.
         level = functional.pad(power, (0, self.size - power.shape[2])).clamp(min=1e-12).log10() * 10
         level = level - level.amax((1, 2), keepdim=True).clamp(min=QUIETEST_DECIBELS)

@@ -1,11 +1,6 @@
-"""Backbones for inputs of any length, which run window by window and pool over all the real frames.
+"""Backbones for inputs of any length, which run window by window and pool over all the real frames."""
 
-A window is padded to a length that depends on itself alone, and runs only beside windows of that length. So no network
-can let one example change the features of another.
-"""
-
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,26 +8,14 @@ import numpy as np
 import torch
 from torch.utils.checkpoint import checkpoint
 
+from transferkit.inputs.windows import MOST_WAITING_GROUPS, OfSound, OfText, Window, alike
 from transferkit.models.backbone import Backbone, Cut, Place
-from transferkit.models.devices import Compute
+from transferkit.models.devices import Compute, moved
 
 # A CPU is fastest while a group's activations stay in its caches, and a GPU when it is kept full.
 FRAMES_AT_ONCE = {"cpu": 2_048, "mps": 8_192, "cuda": 32_768}
 # Past this many in one gradient step, activations are computed again in the backward pass and not kept.
 MOST_KEPT_FRAMES = 16_384
-MOST_WAITING_GROUPS = 16
-
-
-@dataclass(frozen=True)
-class Window:
-    values: Any
-    """Samples, token numbers, or the tensors that a trunk made of them."""
-    share: float
-    """How much of it is real, once padded."""
-    frames: int
-    """About how many the network makes of it."""
-    shape: Any
-    """Windows with the same one can run together."""
 
 
 @dataclass(frozen=True)
@@ -41,12 +24,11 @@ class Group:
     """Each window's example."""
     windows: list[Window]
     shares: torch.Tensor
+    stacked: torch.Tensor | None = None
+    """In an export, whose runtime has stacked the windows already."""
 
-
-def padded(length: int, step: int) -> int:
-    """Rounded up to one of few lengths, which wastes an eighth at most beyond the first steps."""
-    step *= max(2 ** (length // step).bit_length() // 16, 1)
-    return max(-(-length // step), 1) * step
+    def values(self, division: OfSound | OfText) -> torch.Tensor:
+        return moved(division.stack(self.windows), self.shares.device) if self.stacked is None else self.stacked
 
 
 def real_frames(shares: torch.Tensor, frames: int) -> torch.Tensor:
@@ -55,50 +37,35 @@ def real_frames(shares: torch.Tensor, frames: int) -> torch.Tensor:
 
 
 def in_groups(examples: Iterable[Iterable[Window]], device: torch.device) -> Iterator[Group]:
-    """Windows are drawn only as they are needed, so that a long recording is never held whole."""
-    waiting: dict[Hashable, list[tuple[int, Window]]] = defaultdict(list)
-    most, held = FRAMES_AT_ONCE.get(device.type, FRAMES_AT_ONCE["cpu"]), 0
+    for owners, windows in alike(examples, FRAMES_AT_ONCE.get(device.type, FRAMES_AT_ONCE["cpu"])):
+        yield Group(owners, windows, moved([each.share for each in windows], device))
 
-    def release(shape: Hashable) -> Group:
-        nonlocal held
-        owners, windows = zip(*waiting.pop(shape), strict=True)
-        held -= len(windows) * windows[0].frames
-        return Group(list(owners), list(windows), torch.tensor([each.share for each in windows], device=device))
 
-    for owner, windows in enumerate(examples):
-        for window in windows:
-            waiting[window.shape].append((owner, window))
-            held += window.frames
-            if (len(waiting[window.shape]) + 1) * window.frames > most or held > MOST_WAITING_GROUPS * most:
-                yield release(window.shape)
-    yield from map(release, list(waiting))
+def reduced(frames: torch.Tensor, shares: torch.Tensor) -> list[torch.Tensor]:
+    """For each window: the sum of its real frames beside their number, and their maximum."""
+    real = real_frames(shares, frames.shape[1])[..., None]
+    sums = torch.cat([frames.where(real, 0).sum(1, dtype=torch.float32), real.sum(1, dtype=torch.float32)], 1)
+    return [sums, frames.where(real, -torch.inf).amax(1).float()]
 
 
 def pool(groups: Iterable[Group], count: int, work: Callable[[Group], list[torch.Tensor]]) -> list[torch.Tensor]:
     """For each tensor of frames that `work` gives, every example's mean beside its maximum."""
 
     def reduce(group: Group) -> list[torch.Tensor]:
-        reduced = []
-        for frames in work(group):
-            real = real_frames(group.shares, frames.shape[1])[..., None]
-            reduced += [
-                torch.cat([frames.where(real, 0).sum(1, dtype=torch.float32), real.sum(1)], 1),
-                frames.where(real, -torch.inf).amax(1).float(),
-            ]
-        return reduced
+        return [each for frames in work(group) for each in reduced(frames, group.shares)]
 
     totals: list[torch.Tensor] = []
     seen = 0
     for group in groups:
         seen += len(group.windows) * group.windows[0].frames
         sparing = torch.is_grad_enabled() and seen > MOST_KEPT_FRAMES
-        reduced = checkpoint(reduce, group, use_reentrant=False) if sparing else reduce(group)
-        owners = torch.tensor(group.owners, device=group.shares.device)
+        parts = checkpoint(reduce, group, use_reentrant=False) if sparing else reduce(group)
+        owners = moved(group.owners, group.shares.device)
         totals = totals or [
-            each.new_full((count, each.shape[1]), -torch.inf if at % 2 else 0) for at, each in enumerate(reduced)
+            each.new_full((count, each.shape[1]), -torch.inf if at % 2 else 0) for at, each in enumerate(parts)
         ]
-        for at in range(0, len(reduced), 2):
-            sums, peaks = reduced[at : at + 2]
+        for at in range(0, len(parts), 2):
+            sums, peaks = parts[at : at + 2]
             totals[at] = totals[at].index_add(0, owners, sums)
             totals[at + 1] = totals[at + 1].scatter_reduce(0, owners[:, None].expand_as(peaks), peaks, "amax")
     return [
@@ -119,8 +86,12 @@ class WindowedBackbone(Backbone):
         """A batch as it comes from a user, checked."""
         raise NotImplementedError
 
-    def windows(self, examples: Sequence[Any]) -> Iterable[Iterable[Window]]:
+    @property
+    def division(self) -> OfSound | OfText:
         raise NotImplementedError
+
+    def windows(self, examples: Sequence[Any]) -> Iterable[Iterable[Window]]:
+        return self.division.divide(examples)
 
     def beside(self, examples: Sequence[Any]) -> torch.Tensor:
         """Features that need no network."""
