@@ -51,11 +51,12 @@ def test_sound_of_any_length_and_rate_is_heard_as_the_run_hears_it(small, family
     assert_same_answers(run, run.export("export"), clips)
 
 
-def test_text_of_any_length_is_read_as_the_run_reads_it_with_its_thresholds(small):
+def test_text_of_any_length_is_read_as_the_run_reads_it_with_its_rules(small):
     texts, labels = sentences(10)
-    write_rows("texts.csv", text=texts, label=labels)
-    run = tk.fit("texts.csv", out="run", backbone=small("bert"), **FIXED)
+    write_rows("texts.csv", text=texts, label=labels, site=["north", "south"] * 15)
+    run = tk.fit("texts.csv", out="run", backbone=small("bert"), audit_by="site", max_gap=0.5, **FIXED)
     export = run.export("export")
+    assert export.evaluate("texts.csv").audit.passed
     assert_same_answers(run, export, ["a", texts[0], " ".join(texts)])
     assert repr(export.decision) == repr(run.decision)
 

@@ -22,6 +22,7 @@ from transferkit.studies.search import Search
 from transferkit.training.features import Extractor
 from transferkit.training.module import TransferModel
 from transferkit.training.order import Shuffled
+from transferkit.workspace import Workspace
 
 STEPS = {**TINY, "tune_last": 3, "epochs": 3, "views": "fresh", "unfreeze_every": 1, "batch_size": 16}
 # Forks spare each attempt the seconds of importing, in which there is nothing to lose.
@@ -172,3 +173,11 @@ def test_processes_and_pieces_divide_the_same_batches(count, batch_size, size, p
         own = [piece for part in parts for piece in part[step * pieces :][:pieces]]
         assert all(own)
         assert set(np.concatenate(own)) == set(batch)
+
+
+def test_a_passing_fault_costs_no_saved_work():
+    workspace = Workspace.of_fit(Path("run"), "settings")
+    workspace.write("stage", 1)
+    with pytest.raises(tk.TransferkitError), workspace.until_finished():
+        raise tk.TransferkitError("The shared disk is away.")
+    assert workspace.read("stage") == 1

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from making import arrays, command, noisy, write_arrays
+from making import TINY, arrays, command, noisy, write_arrays
 
 import transferkit as tk
 from transferkit.analysis.monitoring import Reference, Sightings
@@ -69,3 +69,12 @@ def test_a_run_without_a_reference_still_predicts(run):
     assert len(tk.load("run").predict(arrays(1)[0])) == 3
     with pytest.raises(tk.TransferkitError, match="reference"):
         tk.load("run").drift(arrays(15)[0])
+
+
+def test_a_loaded_run_keeps_its_reference_when_its_folder_is_overwritten(run, shapes):
+    shutil.copytree(run.path, "run")
+    old, pictures = tk.load("run"), arrays(2)[0]
+    tk.fit(shapes / "test", out="run", overwrite=True, **TINY | {"depth": 2, "tune_last": 1, "views": 0})
+    assert list(old.predict(pictures)) == list(run.predict(pictures))
+    with pytest.raises(tk.TransferkitError, match="overwritten"):
+        old.export("export")

@@ -73,7 +73,8 @@ def test_top_k_and_a_tables_own_columns(run):
     write_folder("new", 1)
     Path("new/list.csv").write_text("Path,Label,shelf\nring/0-0.png,old,007\n,,008\n")
     first, second = run.predict("new/list.csv", top_k=2)
-    assert list(first) == ["path", "label", "confidence", "label_2", "confidence_2", "error", "given_Label", "shelf"]
+    ours = ["path", "label", "confidence", "label_2", "confidence_2", "novelty", "error"]
+    assert list(first) == [*ours, "given_Label", "shelf"]
     assert (first["path"], first["label"], first["shelf"]) == ("ring/0-0.png", "ring", "007")
     assert first["confidence"] > first["confidence_2"]
     assert (second["label"], second["shelf"]) == (None, "008")

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import httpx
 import pytest
+import soundfile
 from making import TINY, arrays, command, noisy
 from PIL import Image
 from playwright.sync_api import expect
@@ -81,6 +82,7 @@ def test_it_answers_as_the_run_does_and_names_the_model(run, server):
         ({"files": {"file": ("a.wav", b"RIFF")}}, 415, "This model takes"),
         ({"files": {"file": ("a.png", bytes(1_100_000))}}, 413, "1,000,000 bytes"),
         ({"files": {"file": ("a.png", encoded(Image.new("1", (9_000, 9_000))))}}, 413, "pixels"),
+        ({"files": [("file", ("a.png", b"a"))] * 257}, 413, "256"),
         ({"files": {"picture": ("a.png", BAR)}}, 422, "field called `file`"),
         ({"files": {"file": ("a.png", BAR)}, "params": {"top_k": "0"}}, 422, "top_k"),
         ({"json": {"text": "hello"}}, 415, "multipart"),
@@ -125,6 +127,7 @@ def test_switches_under_load_lose_no_request_and_a_broken_run_leaves_the_old_one
         callers = [pool.submit(lambda: [send(server, BAR) for _ in iter(stop.is_set, True)]) for _ in range(3)]
         try:
             assert other.identifier in switch("other").stdout
+            assert run.identifier in switch("other").stdout
             assert "goes on serving" in switch("broken").stderr
             assert send(server, BAR).json()["model"] == other.identifier
             for _ in range(8):
@@ -167,6 +170,12 @@ def test_logged_sound_is_a_pool_for_suggest_and_once_labelled_data_for_fit():
     run, clips = tk.fit("clips", out="run", **FIXED | SPECTROGRAM), write_clips("new", *tones(5, seed=1))
     with serving("run", "--log-inputs", "log") as client:
         answer = send(client, *[("../../clip.wav", path.read_bytes()) for path in clips]).json()
+        soundfile.write(piped := io.BytesIO(), *soundfile.read(clips[0]), format="flac")
+        # A FLAC that was written to a pipe states no length.
+        piped.getbuffer()[22:26] = bytes(4)
+        logged = Path("log/inputs.csv").read_bytes()
+        assert send(client, ("piped.flac", piped.getvalue())).json()["predictions"][0]["label"] == "low"
+    Path("log/inputs.csv").write_bytes(logged)
     assert [each["label"] for each in answer["predictions"]] == [each["label"] for each in run.predict(clips)]
     assert len(run.suggest("log/inputs.csv", 4)) == 4
     with open("log/inputs.csv", newline="") as file:
@@ -178,12 +187,16 @@ def test_logged_sound_is_a_pool_for_suggest_and_once_labelled_data_for_fit():
 def test_text_comes_as_json_and_stays_text_in_the_log(small):
     texts, labels = sentences(10)
     write_rows("texts.csv", text=texts, label=labels)
-    run, sent = tk.fit("texts.csv", out="run", backbone=small("bert"), **FIXED), [texts[0], "=1+1 we saw"]
+    run, sent = tk.fit("texts.csv", out="run", backbone=small("bert"), **FIXED), [texts[0], "=1+1 we saw", "we\r=saw"]
     with serving("run", "--log-inputs", "log") as client:
         answer = client.post("/predict", json={"text": sent}).json()
         for body, status in (({"text": 3}, 422), ({"text": "a" * 100_001}, 413), ({"text": " "}, 422)):
             assert client.post("/predict", json=body).status_code == status
         assert send(client, BAR).status_code == 415
+        logged = Path("log/inputs.csv").read_bytes()
+        Path("log/inputs.csv").write_text("text", encoding="utf-16")
+        assert client.post("/predict", json={"text": "we saw"}).status_code == 200
+    Path("log/inputs.csv").write_bytes(logged)
     assert [each["label"] for each in answer["predictions"]] == [each["label"] for each in run.predict(sent)]
     assert "\n=1+1" not in Path("log/inputs.csv").read_text(encoding="utf-8")
     assert [row["text"] for row in run.predict("log/inputs.csv")] == sent

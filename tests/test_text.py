@@ -91,10 +91,11 @@ def test_folders_of_text_files_are_read(read):
         Path("notes", label, f"{row}.txt").write_text(content, encoding="utf-16" if row % 2 else "utf-8")
     Path("notes/README.txt").write_text("About these notes.")
     assert read.evaluate("notes").count == 9
-    assert read.predict("notes/food/0.txt")[0] | {"confidence": 0} == {
+    assert read.predict("notes/food/0.txt")[0] | {"confidence": 0, "novelty": 0} == {
         "path": "notes/food/0.txt",
         "label": "food",
         "confidence": 0,
+        "novelty": 0,
         "error": None,
     }
 

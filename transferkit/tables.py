@@ -132,11 +132,16 @@ def read_arrow(path: Path) -> Any:
 
 def write_csv(file: TextIO, parts: Iterable[Columns], separator: str = ",", header: bool = True) -> None:
     writer = csv.writer(file, delimiter=separator, lineterminator="\n")
+    # Some versions of Python leave a lone carriage return unquoted, which would start a new row.
+    quoting = csv.writer(file, delimiter=separator, lineterminator="\n", quoting=csv.QUOTE_ALL)
     for position, columns in enumerate(parts):
         if header and position == 0:
             writer.writerow(map(escape, columns))
         for row in zip(*columns.values(), strict=True):
-            writer.writerow(escape(cell) if isinstance(cell, str) else cell for cell in row)
+            has_return = any(isinstance(cell, str) and "\r" in cell for cell in row)
+            (quoting if has_return else writer).writerow(
+                escape(cell) if isinstance(cell, str) else cell for cell in row
+            )
 
 
 def write_table(path: Path, parts: Iterable[Columns]) -> None:

@@ -10,7 +10,6 @@ from typing import Any
 import xxhash
 
 from transferkit import store
-from transferkit.errors import TransferkitError
 from transferkit.interruptions import Pace
 
 PREFIX = ".unfinished-"
@@ -50,12 +49,9 @@ class Workspace:
 
     @contextmanager
     def until_finished(self) -> Iterator[None]:
-        """The work is kept through anything but success, or a mistake that the same job would make again."""
+        """The work is kept through anything but success: even a file that cannot be read may be back in a minute."""
         try:
             yield
-        except TransferkitError:
-            self.clear()
-            raise
         except BaseException:
             with suppress(OSError):
                 self.folder.rmdir()

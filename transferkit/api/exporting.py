@@ -36,6 +36,11 @@ FOR_CHECK, FOR_SCALES, FOR_INT8, FEWEST_FOR_INT8 = 48, 128, 1_000, 100
 MOST_DIFFERENCE = 0.005
 """Between a score of the export and of the run; for a number, as a share of its spread."""
 MOST_LOSS, LEAST_SPEED = 0.003, 1.15
+_SETTINGS = {
+    *("label_column", "group_column", "weight_column", "sample_rate"),
+    *("metric", "class_weights", "positive_class", "audit_by", "max_gap"),
+}
+"""Those that say how labelled data is read and scored."""
 _FILES = {
     store.EXPORT,
     store.REFERENCE,
@@ -50,6 +55,7 @@ _FILES = {
 def export(run: "Run", out: str | os.PathLike[str], int8: bool, overwrite: bool, data: Any) -> Export:
     folder, record = Path(out).expanduser(), run.record
     _check_destination(folder, overwrite)
+    run.check_current()
     if record.get("preprocess") or record["prepared"]:
         raise TransferkitError("This run's inputs are prepared by your own code, which an export cannot hold.")
     train = _sample([row for row, split in enumerate(run.examples["split"]) if split == TRAIN], FOR_SCALES)
@@ -65,7 +71,7 @@ def export(run: "Run", out: str | os.PathLike[str], int8: bool, overwrite: bool,
         kept = {name: record[name] for name in ("input", "targets", "decision", "ground")}
         kept |= {"name": run.identifier, "backbone": backbone.name, "licence": backbone.architecture.licence}
         kept |= {"version": __version__, "preprocessing": graphs.write(staging, backbone, head)}
-        kept |= {"settings": run.recipe.model_dump(include={"label_column", "group_column", "sample_rate"})}
+        kept |= {"settings": run.recipe.model_dump(include=_SETTINGS, mode="json")}
         engine = Exported(staging, kept, int8=False)
         kept["check"] = _check(run, engine, list(inputs.values())[:FOR_CHECK])
         kept["int8"] = (

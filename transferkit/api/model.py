@@ -29,6 +29,7 @@ class Model(Result):
     record: dict[str, Any]
     recipe: Recipe
     targets: Targets
+    reference: Reference | None
 
     @property
     def predictor(self) -> Engine:
@@ -52,9 +53,14 @@ class Model(Result):
         """As they were at the fit, whatever has become of their files."""
         return [Correction(**each) for each in self.record.get("corrections", ())]
 
-    @cached_property
-    def reference(self) -> Reference | None:
+    def _read_reference(self) -> Reference | None:
+        """With the rest, since the folder may hold another model by the time that it is needed."""
         return Reference.read(file) if (file := self.path / store.REFERENCE).is_file() else None
+
+    def check_current(self) -> None:
+        """Refuse to go on if the folder has been overwritten since it was opened."""
+        if store.read_versioned(self.path, store.EXPORT) != self.record:
+            raise TransferkitError(f"{self.path} has been overwritten since it was opened. Load it again.")
 
     def trained_on(self) -> tuple[frozenset[str], set[str]]:
         """The digests of the examples that it is known to have trained on, and their groups."""
@@ -173,6 +179,7 @@ class Export(Model):
         self.recipe, self.targets = Recipe(**self.record["settings"]), as_targets(self.record["targets"])
         if precision == "int8" and not self.record["int8"]["kept"]:
             raise TransferkitError(f"{path} has no int8 variant: {self.record['int8']['why']}.")
+        self.reference = self._read_reference()
         self.is_int8 = precision != "float32" and self.record["int8"]["kept"]
 
     @cached_property

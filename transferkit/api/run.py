@@ -100,6 +100,7 @@ class Run(Model):
         """Every candidate that the automatic choices scored."""
         self.notes: list[str] = self.record["notes"]
         self.examples = read_table(path / store.EXAMPLES, ()).columns
+        self.reference = self._read_reference()
         self._predictor, self._loading, self._step = predictor, (device, precision, module), preprocess
         self.device, self.kept, self.studies = device, Kept(), Studies(self.path, self.targets)
 

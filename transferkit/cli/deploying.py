@@ -60,7 +60,7 @@ def switch(run: Path | None, back: bool, port: int) -> None:
     if back == bool(run):
         raise TransferkitError("Give a run, or --back.")
     now = operating.switch(run, port)
-    click.echo(f"Serving {now['model']}, in place of {now['previous']}.")
+    click.echo(f"Serving {now['model']}." + f" --back returns to {now['previous']}." * bool(now["previous"]))
 
 
 @click.command()

@@ -19,7 +19,8 @@ from transferkit.inputs.ground import Ground
 from transferkit.inputs.kinds import AUDIO, NOUNS, TEXT
 from transferkit.progress import track
 
-MOST_KEPT_BYTES = 800_000_000
+MOST_KEPT_BYTES, RECORD_BYTES = 800_000_000, 1_500
+"""Each example's id, label and digest take about the second, which counts against the first."""
 THREADS = min(16, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
 
 Result = TypeVar("Result")
@@ -84,7 +85,7 @@ class Contents:
                         failures[row] = str(decoded)
                         continue
                     self.keys[row], self.extents[row], size = self._describe(row, decoded)
-                    if self.repeatable and self._kept_bytes < MOST_KEPT_BYTES:
+                    if self.repeatable and self._kept_bytes + count * RECORD_BYTES < MOST_KEPT_BYTES:
                         self._kept[row] = decoded
                         self._kept_bytes += size
                 advance(len(rows))

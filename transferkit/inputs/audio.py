@@ -79,7 +79,10 @@ def decode(source: Any, rate: int | None = None) -> Clip:
     except sound_files.WideSamplesError:
         from scipy.io import wavfile
 
-        rate, samples = wavfile.read(io.BytesIO(file) if isinstance(file, bytes) else file)
+        try:
+            rate, samples = wavfile.read(io.BytesIO(file) if isinstance(file, bytes) else file)
+        except Exception as error:  # SciPy raises many types on damaged files.
+            raise UnreadableError(f"a damaged WAV file ({error})") from None
         first, length = _bounds(start, end, rate, len(samples))
         return _from_array(samples[first : first + length] / 2.0**63, rate, channels_last=True)
     first, length = _bounds(start, end, rate, length)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from transferkit.api.model import Model
-from transferkit.errors import TransferkitError, UnreadableError
+from transferkit.errors import TransferkitError
 from transferkit.files import as_text
 from transferkit.inputs import audio, image, sound_files, text
 from transferkit.inputs.kinds import AUDIO, CONTENTS, IMAGE, kind_of
@@ -32,7 +32,7 @@ class Input:
 
 
 def weight(kind: str, inputs: list[Input]) -> float:
-    """Their share of what a request may hold, from their headers alone."""
+    """Their share of what a request may hold, from their headers where those say."""
     if not 0 < len(inputs) <= MOST_INPUTS:
         raise RefusalError(
             413 if inputs else 422, f"A request has 1 to {MOST_INPUTS} inputs, and this has {len(inputs):,}."
@@ -41,9 +41,7 @@ def weight(kind: str, inputs: list[Input]) -> float:
     for each in inputs:
         try:
             total += _weight(kind, each)
-        except sound_files.WideSamplesError:
-            total += len(each.sent or b"") / 8 / MOST_SAMPLES
-        except UnreadableError as error:
+        except TransferkitError as error:
             each.error = str(error)
     if total > 1:
         limit = {IMAGE: f"{MOST_PIXELS:,} pixels", AUDIO: f"{MOST_SECONDS} seconds at 48 kHz"}.get(
@@ -57,7 +55,12 @@ def _weight(kind: str, each: Input) -> float:
     if kind == IMAGE:
         return image.pixel_count(each.sent or b"") / MOST_PIXELS
     if kind == AUDIO:
-        rate, length = sound_files.rate_and_length(each.sent or b"")
+        try:
+            rate, length = sound_files.rate_and_length(each.sent or b"")
+        except sound_files.WideSamplesError:
+            rate, length = (clip := audio.decode(each.sent)).rate, clip.length
+        if length == sound_files.UNKNOWN_LENGTH:
+            length = sum(map(len, sound_files.blocks(each.sent or b"", 0, MOST_SAMPLES + 1, 2**16)))
         return max(length / max(rate, 1) / MOST_SECONDS, length / MOST_SAMPLES)
     return len(each.name if each.sent is None else each.sent) / MOST_CHARACTERS
 

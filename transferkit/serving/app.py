@@ -196,9 +196,16 @@ def create(service: Service, door: Door) -> FastAPI:
     async def metrics() -> Response:
         return Response(service.metrics.text(), media_type=CONTENT_TYPE_LATEST)
 
-    @app.post("/admin/switch", **for_operator)
-    async def switch(to: Switch) -> dict[str, Any]:
+    switch_body = {"requestBody": {"content": {"application/json": {"schema": Switch.model_json_schema()}}}}
+
+    @app.post("/admin/switch", openapi_extra=switch_body, **for_operator)
+    async def switch(request: Request) -> dict[str, Any]:
         """Serve the run or export at a path on this machine."""
+        # As a parameter, a body of any size would be read before the token is checked.
+        try:
+            to = Switch.model_validate_json(await request.body())
+        except pydantic.ValidationError:
+            raise RefusalError(422, 'Send {"path": "..."}.') from None
         await service.switch(Path(to.path))
         return await model()
 
@@ -238,7 +245,9 @@ async def _read(request: Request, kind: str, most_bytes: int) -> list[Input]:
     except RefusalError:
         raise
     except (MultiPartException, ClientDisconnect, ValueError, RecursionError) as error:
-        raise RefusalError(400, f"The request cannot be read as {form}: {getattr(error, 'message', error)}") from None
+        cause = str(getattr(error, "message", error))
+        status = 413 if cause.startswith("Too many") else 400
+        raise RefusalError(status, f"The request cannot be read as {form}: {cause}") from None
     how = 'JSON such as {"text": "..."}' if kind == TEXT else "multipart/form-data with the field `file`"
     raise RefusalError(415, f"This model takes {CONTENTS[kind]}, as {how}.")
 

@@ -35,7 +35,7 @@ class InputLog:
             return
         try:
             self._add(kind, model, inputs, answers)
-        except (OSError, TransferkitError) as error:
+        except (OSError, UnicodeError, TransferkitError) as error:
             self.room = 0
             print(f"Inputs are no longer logged: {error}", file=sys.stderr, flush=True)
 

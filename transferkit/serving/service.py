@@ -36,7 +36,7 @@ class Served:
         self.model: Model = load(path.resolve(), device=device, precision=precision)
         self.name, self.kind, self.decisions = self.model.identifier, self.model.record["input"], self.model.decisions
         self.recent: Sightings | None = None
-        self.model.reference  # noqa: B018 - The files may be replaced while this model still serves.
+        self.model.check_current()
         blank = (
             np.zeros((8, 8, 3), np.uint8)
             if self.kind == IMAGE
@@ -102,6 +102,8 @@ class Service:
                 raise RefusalError(
                     422, f"{new.name} takes {CONTENTS[new.kind]}, and callers send {CONTENTS[self.current.kind]}."
                 )
+            if path and new.name == self.current.name:
+                return  # A repeated command must not cost the way back.
             new.recent, self.current, self.previous = None, new, self.current
             self.metrics.switches.inc()
 
@@ -147,9 +149,10 @@ class Service:
                 rows.append({name: cell for name, cell in tables[asked][position].items() if name != part.heading})
             if seen:
                 served.recent = Sightings.joined([served.recent, seen] if served.recent else [seen])[-max(WINDOWS) :]
-        self.metrics.count_batch(rows, time.perf_counter() - started)
+        briefs = [_in_brief(row, model) for row in rows]
+        self.metrics.count_batch(briefs, time.perf_counter() - started)
         if self.log:
-            self.log.add(served.kind, served.name, [each for _, each in readable], rows)
+            self.log.add(served.kind, served.name, [each for _, each in readable], briefs)
         answers, empty = iter(rows), dict.fromkeys(rows[0])
         return [
             [
@@ -159,3 +162,10 @@ class Service:
             ]
             for job in jobs
         ]
+
+
+def _in_brief(row: dict[str, Any], model: Model) -> dict[str, Any]:
+    """Several tasks' answers as one label, for the log and the metrics."""
+    if "label" in row and len(model.targets) == 1:
+        return row
+    return row | {"label": ";".join(f"{name}={row.get(name, row.get(f'{name}_label'))}" for name in model.targets)}

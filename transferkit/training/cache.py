@@ -91,7 +91,10 @@ def fetch(
             stored = _write(folder, keys[positions], shard) if total <= disk_limit else None
             if stored is None and total > memory_limit:
                 return False
-            rows.add(stored if stored and total > MOST_MEMORY_BYTES else shard, positions, np.arange(len(positions)))
+            # Mapped rows are as quick while there is room, and the system can take them back when there is not.
+            rows.add(
+                stored if stored and total > MOST_MEMORY_BYTES / 4 else shard, positions, np.arange(len(positions))
+            )
         if disk_limit:
             cache_folder.trim(disk_limit * shares)
         return True
