@@ -39,7 +39,7 @@ def pack(data: Path, tasks: Path, kit: Path, wheels: list[str], python: str) -> 
         state = timm.create_model(name, pretrained=True).state_dict()
         halved = {key: value.half() if value.is_floating_point() else value for key, value in state.items()}
         save_file({key: value for key, value in halved.items() if key.startswith(kept)}, kit / f"{name}.safetensors")
-    for path in (tasks / "flowers-500/train").glob("*/*.jpg"):
+    for path in sorted((tasks / "flowers-500/train").glob("*/*.jpg"))[::3]:
         (folder := kit / "photos" / path.parent.name).mkdir(parents=True, exist_ok=True)
         Image.open(path).convert("RGB").resize((224, 224)).save(folder / path.name, quality=70)
     if wheels:
@@ -139,7 +139,7 @@ def measure(kit: Path, device: str, scratch: Path) -> None:
     resnet, convnext = (whole_weights(kit, name, scratch) for name in ("resnet18.a1_in1k", DIGITS["backbone"]))
     digits, paths = pools.load(kit, "digits"), sorted((kit / "photos").glob("*/*.jpg"))
     classes = sorted({path.parent.name for path in paths})
-    photos = [path.read_bytes() for path in paths] * 8, [classes.index(path.parent.name) for path in paths] * 8
+    photos = [path.read_bytes() for path in paths] * 24, [classes.index(path.parent.name) for path in paths] * 24
     header("Examples a second", "Plain module", "transferkit", "Times as fast")
     for name, data, size, steps in (
         ("digits at 32 pixels", (list(digits.train[0]), digits.train[1].tolist()), 32, 300 if device == "cuda" else 24),

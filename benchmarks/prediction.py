@@ -44,7 +44,6 @@ with tempfile.TemporaryDirectory() as scratch:
         ways = {
             "timm loop": (sys.executable, "-c", LOOP, source),
             "a run": (*TRANSFERKIT, "predict", run, source, "--quiet"),
-            "an export": (*TRANSFERKIT, "predict", export, source, "--quiet"),
             "an export, from Python": (sys.executable, "-c", CALL, export, source),
             "an export, `--precision auto`": (*TRANSFERKIT, "predict", export, source, "--precision", "auto"),
         }
