@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from transferkit import store
 from transferkit.analysis.monitoring import Drift, Sightings
 from transferkit.api import applying
 from transferkit.api.model import Model
@@ -93,7 +94,9 @@ class Service:
         """With no path, back to the previous model, which is still in memory."""
         async with self._switching:
             try:
-                new = await asyncio.to_thread(self._load, path) if path else self.previous
+                # Loading a run traces it, which changes how every torch module in the process is called meanwhile.
+                where, loop = (None if path and store.is_export(path) else self._worker), asyncio.get_running_loop()
+                new = await loop.run_in_executor(where, self._load, path) if path else self.previous
             except Exception as error:
                 raise RefusalError(422, f"{self.current.name} goes on serving. {error}") from None
             if new is None:
