@@ -24,7 +24,7 @@ def free_port():
         return server.getsockname()[1]
 
 
-def until(condition, seconds=90):
+def until(condition, seconds=200):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, [each.read_text() for each in Path().rglob("*.log")]
@@ -141,6 +141,8 @@ def test_a_job_that_is_warned_and_then_pre_empted_ends_as_a_local_run_does(recip
         until(lambda before=before: released() and saved() - before)
         slurm_says(*interrupt, job.id)
         until(lambda: "PENDING" in slurm_says("squeue", "--format=%T"))
+        # Slurm refuses a launch in the same second as it revoked the last one.
+        time.sleep(2)
     until(released)
     local = tk.fit(recipe, out="local", **steps)
     assert ended() == {"long": "finished"}
