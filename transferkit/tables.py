@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -124,7 +125,8 @@ def read_arrow(path: Path) -> Any:
     import pyarrow.parquet
 
     try:
-        with path.open("rb") as file:
+        # Arrow's threads would release a Python file's buffers late, which aborts a process that is exiting by then.
+        with pyarrow.OSFile(os.fsencode(path)) as file:
             return pyarrow.parquet.ParquetFile(file).read()
     except pyarrow.ArrowException as error:
         raise TransferkitError(f"{path} cannot be read as Parquet: {first_line(error)}.") from None
