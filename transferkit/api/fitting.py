@@ -9,10 +9,10 @@ from typing import Any
 
 from transferkit import __version__, interruptions, store
 from transferkit.api import launching
+from transferkit.api.allocation import fewer_collections
 from transferkit.api.findings import errors_by_target, positive_of, rules_by_target
 from transferkit.api.reopening import Kept
 from transferkit.api.run import Run
-from transferkit.api.startup import fewer_collections
 from transferkit.data.augmentation import Augmentation
 from transferkit.data.contents import Step
 from transferkit.data.examples import metadata_names

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from transferkit.api.startup import fewer_collections
+from transferkit.api.allocation import fewer_collections
 from transferkit.data.augmentation import Augmentation
 from transferkit.data.labelled import Labelled
 from transferkit.errors import TransferkitError, counted, some, without_notes

@@ -22,6 +22,7 @@ from transferkit.analysis.metrics import Scores
 from transferkit.analysis.other_metrics import scores_type
 from transferkit.analysis.picking import Suggestions
 from transferkit.api import curves, inspecting, suggesting, summary
+from transferkit.api.allocation import fewer_collections
 from transferkit.api.findings import (
     Findings,
     errors_by_target,
@@ -33,7 +34,6 @@ from transferkit.api.findings import (
 )
 from transferkit.api.model import Export, Model
 from transferkit.api.reopening import Kept
-from transferkit.api.startup import fewer_collections
 from transferkit.api.studies import Studies
 from transferkit.data.contents import Step
 from transferkit.decision import Decision

@@ -37,7 +37,7 @@ def commands() -> None:
 
 
 def main() -> None:
-    from transferkit.api.startup import fewer_collections, keep_freed_memory
+    from transferkit.api.allocation import fewer_collections, keep_freed_memory
 
     keep_freed_memory()
     if isinstance(sys.stdout, io.TextIOWrapper):

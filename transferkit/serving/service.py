@@ -14,6 +14,7 @@ import numpy as np
 from transferkit import store
 from transferkit.analysis.monitoring import Drift, Sightings
 from transferkit.api import applying
+from transferkit.api.allocation import return_freed_memory
 from transferkit.api.model import Model
 from transferkit.api.originals import as_contents
 from transferkit.api.run import load
@@ -109,6 +110,7 @@ class Service:
                 return  # A repeated command must not cost the way back.
             new.recent, self.current, self.previous = None, new, self.current
             self.metrics.switches.inc()
+            await loop.run_in_executor(self._worker, return_freed_memory)
 
     def _load(self, path: Path) -> Served:
         served = Served(path, *self._loading)

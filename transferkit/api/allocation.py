@@ -1,4 +1,4 @@
-"""Getting to work sooner."""
+"""The garbage collector and the memory allocator, set for large models."""
 
 import ctypes
 import gc
@@ -23,7 +23,18 @@ def keep_freed_memory() -> None:
 
     The setting lasts for the whole process, so it is for the command line and not for a user's program.
     """
-    if platform.system() == "Linux" and hasattr(library := ctypes.CDLL(None), "mallopt"):
+    if library := _glibc():
         trim_threshold, mapping_threshold = -1, -3
         library.mallopt(trim_threshold, 2**28)
         library.mallopt(mapping_threshold, 2**25)
+
+
+def return_freed_memory() -> None:
+    """A model that is dropped leaves gaps in the heap of the thread that loaded it, which other threads cannot use."""
+    gc.collect()
+    if library := _glibc():
+        library.malloc_trim(0)
+
+
+def _glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
