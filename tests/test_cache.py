@@ -7,7 +7,8 @@ import torch
 from making import TINY, arrays, draw, write_folder
 
 import transferkit as tk
-from transferkit.training import cache, cache_folder
+from transferkit import cache_folder
+from transferkit.training import cache
 
 
 class Squares:

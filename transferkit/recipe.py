@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 import pydantic
 import yaml
@@ -337,7 +337,7 @@ def by_target(setting: str, value: Any, targets: Collection[str]) -> dict[str, A
 
 
 def allowed_values(name: str) -> str:
-    return str(Recipe.model_json_schema()["properties"][name]["values"])
+    return str(cast(dict[str, str], Recipe.model_fields[name].json_schema_extra)["values"])
 
 
 def mapping_or_text(value: Any, origin: str = "The mapping") -> Any:

@@ -21,7 +21,7 @@ def fewer_collections() -> Iterator[None]:
 def keep_freed_memory() -> None:
     """glibc hands each layer's activations back to the kernel and faults them in again, a seventh of a pass's time.
 
-    The setting lasts for the whole process, so it is for the command line and not for a user's program.
+    The setting lasts. It holds back up to 256 MB, where glibc by itself comes to hold back 64.
     """
     if library := _glibc():
         trim_threshold, mapping_threshold = -1, -3

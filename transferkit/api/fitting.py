@@ -9,7 +9,7 @@ from typing import Any
 
 from transferkit import __version__, interruptions, store
 from transferkit.api import launching
-from transferkit.api.allocation import fewer_collections
+from transferkit.api.allocation import fewer_collections, keep_freed_memory
 from transferkit.api.findings import errors_by_target, positive_of, rules_by_target
 from transferkit.api.reopening import Kept
 from transferkit.api.run import Run
@@ -89,6 +89,7 @@ def train(
 ) -> Run:
     """`may_launch` says that this program can be started again for each process, as the command line can."""
     recipe, objects = read_recipe(source, settings)
+    keep_freed_memory()
     if launching.wanted(recipe) > launching.started_together() and not may_launch:
         if objects or logger or callbacks or step:
             raise TransferkitError(
@@ -141,6 +142,11 @@ def train(
                 "The processes differ in their settings, data or weights. For a fit each, set devices=1."
             )
         workspace = Workspace.of_fit(out, [identity, compute.device.type, compute.precision, __version__])
+        if out and earlier == identity and (logger or callbacks):
+            raise TransferkitError(
+                f"{out} already holds this run, so the logger and callbacks would see nothing. "
+                "Choose another folder, or pass overwrite=True."
+            )
         if out and earlier == identity:
             say(f"{out} already holds this run; nothing to do.")
             workspace.clear()

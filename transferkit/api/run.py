@@ -22,7 +22,7 @@ from transferkit.analysis.metrics import Scores
 from transferkit.analysis.other_metrics import scores_type
 from transferkit.analysis.picking import Suggestions
 from transferkit.api import curves, inspecting, suggesting, summary
-from transferkit.api.allocation import fewer_collections
+from transferkit.api.allocation import fewer_collections, keep_freed_memory
 from transferkit.api.findings import (
     Findings,
     errors_by_target,
@@ -67,6 +67,7 @@ def load(
     where that is faster. `module` is needed by a run whose backbone was your own `nn.Module`; its weights are unused.
     `preprocess` is needed by a run that was fitted with one.
     """
+    keep_freed_memory()
     if store.is_export(Path(path).expanduser()):
         (opened := Export(Path(path).expanduser(), precision=precision)).predictor  # noqa: B018
         return opened

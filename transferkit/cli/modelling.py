@@ -177,7 +177,7 @@ def fetch(recipe: str | None, **options: Any) -> None:
 @as_json
 def cache(action: str, clear: bool, as_json: bool) -> None:
     """Show or clear the cache of features."""
-    from transferkit.training import cache_folder
+    from transferkit import cache_folder
 
     if clear or action == "clear":
         cache_folder.trim(0)

@@ -13,6 +13,7 @@ from transferkit.data.contents import Contents
 from transferkit.errors import TransferkitError, note
 from transferkit.inference.engine import Engine
 from transferkit.models import libraries, loading
+from transferkit.models.arithmetic import Prepared
 from transferkit.models.backbone import Backbone
 from transferkit.models.devices import Compute, moved
 from transferkit.models.head import Head
@@ -31,6 +32,7 @@ class Predictor(Engine):
     def __post_init__(self) -> None:
         for module in (self.backbone, self.head):
             module.eval().requires_grad_(False).to(self.compute.device)
+        self._weights = Prepared()
         self.size, self.width, self.batch_size = (
             self.backbone.size,
             self.backbone.width,
@@ -61,7 +63,7 @@ class Predictor(Engine):
             )
 
     def features(self, batch: Any) -> np.ndarray:
-        with self.compute.frozen():
+        with self.compute.frozen(self._weights):
             found = self.backbone(moved(batch, self.compute.device) if isinstance(batch, np.ndarray) else batch)
         return np.asarray(found.float().cpu().numpy())
 

@@ -4,7 +4,7 @@ import copy
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from numbers import Integral
 from typing import Any, Protocol, TypeVar
 
@@ -25,6 +25,16 @@ Module = TypeVar("Module", bound=nn.Module)
 
 class UncuttableError(Exception):
     """Why the trunk's output cannot be cached."""
+
+
+@dataclass(frozen=True)
+class Handover:
+    """A cut that just one tensor crosses, so that a pass to the features can give that as well."""
+
+    position: int
+    name: str
+    """As `Cut.names` has it."""
+    elements: int
 
 
 class Cut(Protocol):
@@ -53,6 +63,8 @@ class Backbone(nn.Module):
         """Digests of the examples that its layers have been tuned on, which can never again count as held out."""
         self.obstacle: str | None = None
         """Why the network cannot be cut between layers, if it cannot."""
+        self.handovers: dict[int, Handover] = {}
+        """By the number of layers before it."""
 
     def places(self) -> list[Place]:
         raise NotImplementedError
@@ -64,6 +76,10 @@ class Backbone(nn.Module):
     def features(self, batch: Any, places: Sequence[Place]) -> list[torch.Tensor]:
         """The features at several places, from one pass that stops at the deepest."""
         raise NotImplementedError
+
+    def features_and_handovers(self, batch: Any, places: Sequence[Place], cuts: Sequence[int]) -> list[torch.Tensor]:
+        """`features`, then what crosses each of these `handovers`."""
+        return self.features(batch, places)
 
     def cut(self, frozen: int, example: Any = None) -> Cut:
         """After `frozen` layers, of which some must remain."""

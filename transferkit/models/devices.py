@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from transferkit.errors import TransferkitError
-from transferkit.models.arithmetic import FastLinear
+from transferkit.models.arithmetic import HAS_ONEDNN, FastLinear, Prepared, fusing
 
 ROOM_IN_MEMORY = 500_000_000
 
@@ -44,14 +44,15 @@ class Compute:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed)
 
     @contextmanager
-    def frozen(self) -> Iterator[None]:
+    def frozen(self, prepared: Prepared) -> Iterator[None]:
         """The fastest way through a network that needs no gradients."""
-        in_float32 = self.device.type == "cpu" and not self.mixed
+        is_fast = HAS_ONEDNN and self.device.type == "cpu" and (not self.mixed or _has_fast_bfloat16(self.device))
         with (
             torch.no_grad(),
             self.autocast(),
             self.tensor_cores(self.mixed),
-            FastLinear() if in_float32 else nullcontext(),
+            fusing(self.dtype, prepared) if is_fast else nullcontext(),
+            FastLinear() if is_fast and not self.mixed else nullcontext(),
         ):
             yield
 

@@ -9,12 +9,12 @@ from torch import fx, nn
 
 from transferkit.errors import TransferkitError, first_line
 from transferkit.models.architecture import Architecture
-from transferkit.models.backbone import Backbone, Cut, Place, sharing
-from transferkit.models.cutting import TracedCut
+from transferkit.models.backbone import Backbone, Cut, Handover, Place, sharing
+from transferkit.models.cutting import TracedCut, value_name
 from transferkit.models.devices import Compute
 from transferkit.models.layers import Layer, find_layers
 from transferkit.models.pooling import GRID_SIDES, Tap
-from transferkit.models.tracing import run_steps, trace
+from transferkit.models.tracing import crossing, run_steps, trace
 
 
 class ImageBackbone(Backbone):
@@ -88,18 +88,25 @@ class ImageBackbone(Backbone):
         return value.float() if self.pooling == "native" else self.taps[self.depth].pool(value, self.pooling)
 
     def features(self, images: torch.Tensor, places: Sequence[Place]) -> list[torch.Tensor]:
+        return self.features_and_handovers(images, places, ())
+
+    def features_and_handovers(
+        self, images: torch.Tensor, places: Sequence[Place], cuts: Sequence[int]
+    ) -> list[torch.Tensor]:
         if not isinstance(self.body, fx.GraphModule):
             return [self(images)]
         first, *nodes = self.body.graph.nodes
         positions = [len(nodes) if pooling == "native" else self.taps[depth].position for depth, pooling in places]
-        found = {}
+        found, handed = {}, {self.handovers[cut].position: images for cut in cuts}
         for position, value in enumerate(
             run_steps(self.body, nodes[: max(positions)], {first: self.arrange(images)}), 1
         ):
+            if position in handed:
+                handed[position] = value.clone()  # The next step may change it in place.
             for (depth, pooling), wanted in zip(places, positions, strict=True):
                 if wanted == position:
                     found[depth, pooling] = value if pooling == "native" else self.taps[depth].pool(value, pooling)
-        return [found[place] for place in places]
+        return [*(found[place] for place in places), *handed.values()]
 
     def ending_at(self, place: Place) -> "ImageBackbone":
         depth, pooling = place
@@ -134,6 +141,10 @@ class ImageBackbone(Backbone):
         for depth, (start, end) in enumerate(zip(starts, [*starts[1:], len(nodes) - 1], strict=True), 1):
             if tap := _find_tap(body, nodes, values, range(start, end), uses):
                 self.taps[depth] = tap
+        for frozen, start in enumerate(starts):
+            value = values[nodes[start - 1]]
+            if start > 1 and crossing(nodes, start) == [nodes[start - 1]] and isinstance(value, torch.Tensor):
+                self.handovers[frozen] = Handover(start - 1, value_name([nodes[start - 1]], 0), value[0].numel())
         self.body, self.layers, self.starts = body, layers, starts
 
 

@@ -42,7 +42,9 @@ def build(architecture: Architecture, size: int, weights: Path | State | None, m
         return _transformers(architecture, size, weights)
     file = weights if isinstance(weights, Path) else None
     if architecture.library == "timm":
-        network = _timm(architecture, size, file)
+        from transferkit.models.fused import fuse
+
+        fuse(network := _timm(architecture, size, file))
     elif architecture.library == "torchvision":
         network = _torchvision(architecture, size, file)
     else:

@@ -118,7 +118,7 @@ class Judge:
         # However many synthetic examples there are, together they count no more than the real ones.
         made = self.labelled.synthetic[rows.train]
         shares = np.where(made, min((~made).sum() / made.sum(), 1), 1) if made.any() else None
-        stored = self.extractor.features(backbone, places, Views.of(rows.train, views))
+        stored = self.extractor.features(backbone, places, Views.of(rows.train, views), self._likely_cuts(places))
         found = [
             problems_for(
                 features, train, weights, device, unseen=unseen, shares=shares, blocks=backbone.blocks_at(place)
@@ -129,6 +129,12 @@ class Judge:
             return found
         stored = self.extractor.features(backbone, places, Views.of(rows.dev))
         return [judged_on(problems, features, dev) for problems, features in zip(found, stored, strict=True)]
+
+    def _likely_cuts(self, places: Sequence[Place]) -> list[int]:
+        """Where gradient steps would begin, in this fit or in a next one that tunes a layer or two."""
+        (depth, *others), given = {depth for depth, _ in places}, self.recipe.tune_last
+        counts = dict.fromkeys([given, 2, 3])
+        return [] if others else [depth + 1 - count for count in counts if isinstance(count, int) and count > 1]
 
     def beats(self, challenger: HeldOut, holder: HeldOut, rows: Rows, margin: float) -> bool:
         """Whether the challenger's loss is lower, example by example, by `margin` standard errors."""

@@ -16,9 +16,9 @@ import safetensors
 import safetensors.torch
 import torch
 
+from transferkit import cache_folder
 from transferkit.files import replacing
 from transferkit.interruptions import Pace
-from transferkit.training import cache_folder
 
 MOST_MEMORY_BYTES = 1_000_000_000
 SHARD_BYTES = 128_000_000
@@ -67,11 +67,18 @@ class Sharded:
 
 
 def fetch(
-    names: Sequence[str], keys: np.ndarray, produce: Producer, *, on_disk: bool = True, shares: int = 1
+    names: Sequence[str],
+    keys: np.ndarray,
+    produce: Producer,
+    *,
+    on_disk: bool = True,
+    shares: int = 1,
+    spares: Sequence[str] = (),
 ) -> list[Rows] | None:
     """For each name, the rows with these 128-bit keys, computing those not stored. None if too large to keep.
 
-    Where these are one of several `shares` of the work, they are of use only on disk.
+    Where these are one of several `shares` of the work, they are of use only on disk. `spares` name by-products that
+    end each batch, and are written down for later.
     """
     disk_limit = cache_folder.limit() // shares if on_disk else 0
     memory_limit = MOST_MEMORY_BYTES if shares == 1 else 0
@@ -86,7 +93,11 @@ def fetch(
         nonlocal waiting, done, count
         positions, batches, total = missing[done : done + count], waiting, row_bytes * len(keys)
         waiting, done, count = [], done + count, 0
-        for folder, rows, parts in zip(folders, found, zip(*batches, strict=True), strict=True):
+        columns = list(zip(*batches, strict=True))
+        # These come first, so that a fit which is killed here makes them again from the same batches.
+        for name, parts in zip(spares, columns[len(names) :], strict=True):
+            _write(cache_folder.location() / name, keys[positions], _joined(parts))
+        for folder, rows, parts in zip(folders, found, columns, strict=False):
             shard = _joined(parts)
             stored = _write(folder, keys[positions], shard) if total <= disk_limit else None
             if stored is None and total > memory_limit:
@@ -101,7 +112,10 @@ def fetch(
 
     try:
         for batch in produce(missing) if len(missing) else ():
-            size = sum(sum(row.nbytes for row in each) if isinstance(each, list) else each.nbytes for each in batch)
+            size = sum(
+                sum(row.nbytes for row in each) if isinstance(each, list) else each.nbytes
+                for each in batch[: len(names)]
+            )
             row_bytes = (row_bytes * (done + count) + size) / (done + count + len(batch[0]))
             waiting, count = [*waiting, batch], count + len(batch[0])
             if row_bytes * len(keys) > max(disk_limit, memory_limit):

@@ -9,8 +9,10 @@ import numpy as np
 import torch
 import xxhash
 
+from transferkit import cache_folder
 from transferkit.data.augmentation import Augmentation
 from transferkit.data.contents import Contents
+from transferkit.models.arithmetic import Prepared
 from transferkit.models.backbone import Backbone, Cut, Place
 from transferkit.models.devices import Batching, Compute, moved
 from transferkit.models.head import Head
@@ -20,7 +22,8 @@ from transferkit.training import cache, team
 from transferkit.training.cache import Rows
 
 # Raise this when decoding, augmenting or pooling changes what an example's features are.
-VERSION = 2
+VERSION = 3
+MOST_SPARE_BYTES = 400_000_000
 
 
 @dataclass(frozen=True)
@@ -68,15 +71,26 @@ class Extractor:
             batch = batch.index_copy(0, places, self.augmentation.apply(batch[places], views.rows[changed], seeds))
         return backbone.normalize(batch)
 
-    def features(self, backbone: Backbone, places: Sequence[Place], views: Views) -> list[Rows]:
-        """The pooled features at each place."""
+    def features(
+        self, backbone: Backbone, places: Sequence[Place], views: Views, cuts: Sequence[int] = ()
+    ) -> list[Rows]:
+        """The pooled features at each place.
+
+        Where a pass is needed, it also stores what crosses those `cuts` that are cheap to keep, the likeliest first.
+        """
+        room, kept = min(MOST_SPARE_BYTES, cache_folder.limit() / 8) * self.contents.repeatable, []
+        for cut in (cut for cut in cuts if cut in backbone.handovers):
+            room -= len(views) * backbone.handovers[cut].elements * self.compute.dtype.itemsize
+            kept += [cut] * (room > 0)
 
         def work(batch: Any) -> list[torch.Tensor]:
-            return [features.to(self.compute.dtype) for features in backbone.features(batch, places)]
+            found = backbone.features_and_handovers(batch, places, kept)
+            return [*(each.to(self.compute.dtype) for each in found[: len(places)]), *found[len(places) :]]
 
         fingerprints = backbone.fingerprints()
         names = [f"{fingerprints[depth]} {pooling}" for depth, pooling in places]
-        stored = self._stored(backbone, names, views, work)
+        spares = [f"{fingerprints[cut]} {backbone.handovers[cut].name}" for cut in kept]
+        stored = self._stored(backbone, names, views, work, spares)
         return stored or [_Recomputed(self, backbone, views, work, position) for position in range(len(places))]
 
     def logits(self, backbone: Backbone, head: Head, rows: np.ndarray) -> torch.Tensor:
@@ -96,10 +110,10 @@ class Extractor:
         parts = [views[start : start + length] for start in range(0, len(views), length)]
         batches = self.contents.ahead(lambda part: self.contents.load(part.rows.tolist(), backbone.size), parts)
         size = f" at {backbone.size} px" * (backbone.architecture.sized_by == "size")
-        batching = Batching(length)
+        batching, prepared = Batching(length), Prepared()
 
         def apply(part: Views, loaded: Any, span: slice) -> list[Any]:
-            with backbone.evaluating(), self.compute.frozen():
+            with backbone.evaluating(), self.compute.frozen(prepared):
                 return work(self.batch(backbone, part[span], loaded[span]))
 
         with track(backbone.name + size, len(views)) as advance:
@@ -108,10 +122,17 @@ class Extractor:
                 advance(len(part))
 
     def _stored(
-        self, backbone: Backbone, names: list[str], views: Views, work: Callable[[Any], list[Any]]
+        self,
+        backbone: Backbone,
+        names: list[str],
+        views: Views,
+        work: Callable[[Any], list[Any]],
+        spares: Sequence[str] = (),
     ) -> list[Rows] | None:
         context = f"{VERSION} {self.compute.device.type} {self.compute.precision}"
-        names = [xxhash.xxh3_128_hexdigest(f"{context} {name}".encode()) for name in names]
+        names, spares = (
+            [xxhash.xxh3_128_hexdigest(f"{context} {name}".encode()) for name in own] for own in (names, spares)
+        )
         contents = {row: self.contents.content(row, backbone.size) for row in np.unique(views.rows).tolist()}
         keys = np.frombuffer(
             bytearray().join(each.to_bytes(16) for each in self._identities(views, contents)), np.uint8
@@ -125,6 +146,7 @@ class Extractor:
                 lambda missing: self.run(backbone, views[part][missing], work),
                 on_disk=repeatable,
                 shares=shares,
+                spares=spares,
             )
 
         if team.size() > 1 and repeatable:

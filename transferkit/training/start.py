@@ -41,7 +41,7 @@ def solve_head(model: "TransferModel", feed: Feed, labelled: Labelled, class_wei
             return model.features(feed.inputs(part[span], np.zeros_like(part[span])))
 
         parts, batching = np.array_split(positions, math.ceil(len(positions) / length)), Batching(length)
-        with model.compute.frozen():
+        with model.compute.frozen({}):
             return torch.cat([each for part in parts for each in batching.over(len(part), partial(work, part))])
 
     features: Rows

@@ -98,14 +98,15 @@ class ByRow(System):
 
     def solve(self, strength: float) -> tuple[torch.Tensor, torch.Tensor]:
         factor = _factorize(self.gram, strength / self.weights)
-        coefficients = torch.cholesky_solve(self.wanted, factor)
+        coefficients = _solved(factor, self.wanted)
         if self.problem.dev:
             return coefficients, self.score(coefficients)
         # A unit's residuals, had it been left out, follow from its block of the inverse.
-        inverse, scores = torch.cholesky_inverse(factor), self.wanted.clone()
+        root, scores = _inverted(factor.T), self.wanted.clone()
+        sums = root @ root.sum(0)
         for rows in self.blocks:
-            block = inverse[rows[:, :, None], rows[:, None, :]]
-            residuals = torch.linalg.solve(block, torch.cat([coefficients[rows], inverse.sum(1)[rows, None]], 2))
+            block = (own := root[rows]) @ own.mT
+            residuals = torch.linalg.solve(block, torch.cat([coefficients[rows], sums[rows, None]], 2))
             scores[rows] -= residuals[..., :-1]
             scores[rows] += (1 - residuals[..., -1:]) * self._lost_share(rows, block, strength)
         return coefficients, scores[: len(self.problem.labels)]
@@ -135,8 +136,7 @@ class ByColumn(System):
         if kind == "kernel" or len(problem.statistics[0]) > MOST_COLUMNS:
             self.basis = problem.standardized(problem.features, spread(len(problem.features), LANDMARKS))
             factor = _factorize(self.kernel(self.basis), 1e-3)
-            identity = torch.eye(len(factor), device=problem.device)
-            self.whitening = torch.linalg.solve_triangular(factor, identity, upper=False).contiguous()
+            self.whitening = _inverted(factor.T).T.contiguous()
         self.parts = (
             np.zeros(count, int) if problem.dev else splits.folds(splits.strata([problem.labels]), problem.units, FOLDS)
         )
@@ -163,17 +163,35 @@ class ByColumn(System):
 
     def solve(self, strength: float) -> tuple[torch.Tensor, torch.Tensor]:
         gram, moment = sum(self.grams[1:], self.grams[0]), sum(self.moments[1:], self.moments[0])
-        weights = torch.cholesky_solve(moment, _factorize(gram, strength))
+        weights = _solved(_factorize(gram, strength), moment)
         if self.problem.dev:
             return weights, self.score(weights)
         scores = weights.new_empty(len(self.parts), weights.shape[1])
         for part, own_gram, own_moment in zip(np.unique(self.parts), self.grams, self.moments, strict=True):
-            without = torch.cholesky_solve(moment - own_moment, _factorize(gram - own_gram, strength))
+            without = _solved(_factorize(gram - own_gram, strength), moment - own_moment)
             scores[self.parts == part] = self.score(without, part)
         return weights, scores
 
     def head(self, weights: torch.Tensor) -> Head:
         return self.make_head(weights[:-1] if self.basis is None else self.whitening.T @ weights[:-1], weights[-1])
+
+
+def _solved(factor: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
+    """`torch.cholesky_solve` would copy the factor, which takes longer than solving."""
+    halfway = torch.linalg.solve_triangular(factor, wanted, upper=False)
+    return torch.linalg.solve_triangular(factor.T, halfway, upper=True)
+
+
+def _inverted(upper: torch.Tensor) -> torch.Tensor:
+    """A triangular matrix's inverse, by halves, so that nearly all of the work is in fast products."""
+    if (half := len(upper) // 2) < 200:
+        identity = torch.eye(len(upper), device=upper.device)
+        return torch.linalg.solve_triangular(upper, identity, upper=True).contiguous()
+    inverse = upper.new_zeros(upper.shape)
+    inverse[:half, :half] = first = _inverted(upper[:half, :half])
+    inverse[half:, half:] = second = _inverted(upper[half:, half:])
+    inverse[:half, half:] = -linear(first, linear(second.T, upper[:half, half:]))
+    return inverse
 
 
 def _factorize(matrix: torch.Tensor, penalty: torch.Tensor | float) -> torch.Tensor:
