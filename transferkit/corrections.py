@@ -12,10 +12,10 @@ from typing import Any
 import xxhash
 
 from transferkit.errors import TransferkitError, excerpt, some
-from transferkit.tables import column_key, read_table
+from transferkit.tables import column_key, read_seconds, read_table
 from transferkit.targets import class_name
 
-_YES, _NO = ("1", "true", "yes", "y", "x"), (None, "0", "false", "no", "n")
+_YES, _NO = ("1", "1.0", "true", "yes", "y", "x"), (None, "0", "0.0", "false", "no", "n")
 # A spreadsheet rounds what it shows, and may save that.
 SAME_SECONDS = 0.006
 OPENING = 300
@@ -51,24 +51,23 @@ def _read(path: Path, targets: Sequence[str]) -> Iterator[Correction]:
         labels = {targets[0]: columns["label"]}
     # A target may itself be called tags.
     tags = columns.get("your_tags" if any(cells is columns.get("tags") for cells in labels.values()) else "tags")
-    if ids is None or not (labels or tags or "drop" in columns):
+    if ids is None or not (labels or tags is not None or "drop" in columns):
         wanted = some(targets) if len(targets) > 1 else "label"
         raise TransferkitError(
             f"{path} has the columns {some(table.columns, 12)}. It needs path or text, and {wanted}, tags or drop."
         )
+    seconds = read_seconds(map(class_name, columns.get("start", ())), str(path))
     for row, line in enumerate(table.lines):
         drop, start, listed = (
             class_name(cells[row]) if cells else None for cells in (columns.get("drop"), columns.get("start"), tags)
         )
         if (drop := drop and drop.lower()) not in (*_YES, *_NO):
             raise TransferkitError(f"{path}, line {line}, has {drop!r} under drop. Use yes, or leave it empty.")
-        try:
-            seconds = None if start is None else float(start.replace(",", "."))
-        except ValueError:
-            raise TransferkitError(f"{path}, line {line}, has the start {start!r}. Use seconds.") from None
+        if start and start not in seconds:
+            raise TransferkitError(f"{path}, line {line}, has the start {start!r}. Use seconds.")
         given = {name: label for name, cells in labels.items() if (label := class_name(cells[row])) is not None}
         own = [tag.strip() for tag in (listed or "").split(";") if tag.strip()]
-        yield Correction(str(ids[row] or ""), given, own, drop in _YES, seconds)
+        yield Correction(str(ids[row] or ""), given, own, drop in _YES, seconds.get(start))
 
 
 def as_corrections(tags: Any, targets: Sequence[str]) -> list[Correction]:

@@ -17,8 +17,14 @@ def read_text(path: Path, most_bytes: int) -> str:
 def as_text(content: bytes, origin: object) -> str:
     import charset_normalizer
 
+    # With no sample to judge, valid UTF-8 wins. Judged by its looks, one with a € or a minus sign loses to cp1252.
     match = charset_normalizer.from_bytes(
-        content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1e9, preemptive_behaviour=False
+        content,
+        steps=1,
+        chunk_size=1,
+        cp_isolation=["utf_8", "utf_16", "cp1252"],
+        threshold=1e9,
+        preemptive_behaviour=False,
     ).best()
     if match is None:
         raise TransferkitError(f"{origin} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")

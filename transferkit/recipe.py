@@ -14,6 +14,7 @@ from pydantic import Field
 
 from transferkit.errors import TransferkitError, first_line, some
 from transferkit.files import read_text
+from transferkit.tables import column_key
 from transferkit.targets import class_name
 
 MOST_BYTES = 1_000_000
@@ -45,7 +46,15 @@ _KEYWORD_SETTINGS = (
     "threshold",
     "device",
     "precision",
+    "regularization",
+    "augment",
+    "style",
+    "epochs",
+    "batch_size",
+    "devices",
 )
+# Any other value of these is the user's own name for something, and keeps its case.
+_KEYWORDS = {"backbone": ("auto",), "group_column": ("none",), "class_weights": ("auto", "none", "balanced")}
 
 Auto = Literal["auto"]
 Count = Annotated[int, Field(ge=1)]
@@ -223,10 +232,18 @@ class Recipe(pydantic.BaseModel):
         settings = _parse(read_text(path, MOST_BYTES), str(path))
         if not isinstance(settings, dict):
             raise TransferkitError(f"{path} is not a recipe. Write one setting per line, such as `data: scans`.")
-        settings = {
-            name.lower().replace("-", "_"): value for name, value in settings.items() if value not in ("", "~", "null")
-        }
-        return cls(**settings).relocated(lambda place: path.parent / place)
+        names = [column_key(name) for name in settings]
+        if len(set(names)) < len(names):
+            raise TransferkitError(f"In {path}, {max(names, key=names.count)!r} is given twice. Keep one.")
+        settings = {column_key(name): value for name, value in settings.items() if value not in ("", "~", "null")}
+
+        def found(place: Path) -> Path:
+            # A recipe written on Windows separates with backslashes.
+            plain = Path(str(place).replace("\\", "/")).expanduser()
+            others = [path.parent / plain, plain] if plain != place else []
+            return next(filter(os.path.exists, [path.parent / place, *others]), path.parent / place)
+
+        return cls(**settings).relocated(found)
 
     @property
     def locations(self) -> list[str]:
@@ -346,19 +363,30 @@ def mapping_or_text(value: Any, origin: str = "The mapping") -> Any:
 
 
 def _plain(name: str, value: Any) -> Any:
+    value = _structured(name, value)
+    if isinstance(value, str):
+        return value.lower() if name in _KEYWORD_SETTINGS or value.lower() in _KEYWORDS.get(name, ()) else value
+    if name == "target_kind" and isinstance(value, dict):
+        return {column: _plain(name, kind) for column, kind in value.items()}
+    if name == "augment" and isinstance(value, dict):
+        return {str(change).lower(): strength for change, strength in value.items()}
+    if name == "augment" and isinstance(value, list):
+        return [change.lower() if isinstance(change, str) else change for change in value]
+    return value
+
+
+def _structured(name: str, value: Any) -> Any:
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
     if name in (*LOCATION_LISTS, *_LIST_SETTINGS, "label_column", "augment") and str(value).startswith('["'):
         return _parse(value, name) if isinstance(value, str) else value
     if name in LOCATION_LISTS and isinstance(value, str | list | tuple):
-        listed = ([value] if os.path.exists(value) else value.split(",")) if isinstance(value, str) else value
+        listed = ([value] if os.path.exists(value) else re.split(", *", value)) if isinstance(value, str) else value
         return [os.fspath(each) if isinstance(each, os.PathLike) else each for each in listed]
     if name == "positive_class":
         return class_name(value)
     if name in _MAPPING_SETTINGS and str(value).startswith("{"):
         return mapping_or_text(value, name)
-    if name in _KEYWORD_SETTINGS and isinstance(value, str):
-        return value.lower()
     is_list = name in _LIST_SETTINGS or (name in ("label_column", "augment") and "," in str(value))
     if is_list and isinstance(value, str | int):
         return [part.strip() for part in str(value).strip("[]").split(",") if part.strip()]

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -28,6 +29,13 @@ csv.field_size_limit(max(csv.field_size_limit(), MOST_BYTES))
 
 # What a spreadsheet would run, behind any number of our own escapes. A lone sign or a signed number is not run.
 _FORMULA = re.compile(r"'*(?:\s*[=@].|[\t\r]|\s*[+-](?!(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?\Z).)", re.DOTALL)
+_ORNAMENTS = str.maketrans(
+    "\N{MINUS SIGN}", "-", "$€£¥' \N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
+)
+_WITH_DECIMAL_MARK = {
+    ".": re.compile(r"[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|[1-9]\d{0,2}(,\d{2,3})*,\d{3}(\.\d+)?)"),
+    ",": re.compile(r"[+-]?((\d+,?\d*|,\d+)([eE][+-]?\d+)?|[1-9]\d{0,2}(\.\d{3})+(,\d+)?)"),
+}
 
 
 @dataclass(frozen=True)
@@ -64,6 +72,8 @@ def read_table(path: Path, anchors: Collection[str]) -> Table:
     keys = [column_key(name) for name in header if name]
     if len(set(keys)) < len(keys):
         raise TransferkitError(f"{path} has two columns called {max(keys, key=keys.count)!r}. Rename one.")
+    # Files that were joined end to end repeat their header.
+    rows = [(line, row) for line, row in rows if len(keys) < 2 or not _repeats(header, row)]
     for line, row in rows:
         if any(cell.strip() for cell in row[len(header) :]):
             raise TransferkitError(
@@ -76,6 +86,10 @@ def read_table(path: Path, anchors: Collection[str]) -> Table:
         if name or any(cells):
             columns[name or f"column_{position + 1}"] = cells
     return Table(columns, [line for line, _ in rows])
+
+
+def _repeats(header: list[str], row: list[str]) -> bool:
+    return row[-1].strip() == header[-1] and [cell.strip("\ufeff ") for cell in row] == header
 
 
 def _body(text: str, separator: str, header_line: int, width: int) -> list[tuple[int, list[str]]]:
@@ -101,7 +115,10 @@ def _rows(text: str, separator: str, **options: Any) -> Iterator[tuple[int, list
 def _find_header(text: str, anchors: Collection[str], path: Path) -> tuple[str, int, list[str]]:
     opening = text[:100_000]
     found = []
-    for separator in ",;\t|":
+    # A header of one column shows no separator, so the one that the file declares comes first.
+    declared = re.match(r'"?sep=([,;\t|])', text, re.IGNORECASE)
+    first = declared[1] if declared else "\t" if path.suffix.lower() == ".tsv" else ","
+    for separator in dict.fromkeys(first + ",;\t|"):
         rows = list(islice(_rows(opening, separator), MOST_ROWS_ABOVE_HEADER + 5))
         for at, (line, row) in enumerate(rows[:MOST_ROWS_ABOVE_HEADER]):
             # A text may hold such a word between separators, but the rows below it are then not divided alike.
@@ -196,16 +213,64 @@ def as_array(column: Any) -> np.ndarray:
     )
 
 
+def bare_number(text: str) -> str:
+    """Without the currency and the spacing that a spreadsheet shows. Accountants put a loss in brackets."""
+    bare = text.translate(_ORNAMENTS)
+    # With a space after its comma, (0, 5) is a range.
+    return f"-{bare[1:-1]}" if bare.startswith("(") and bare.endswith(")") and ", " not in text else bare
+
+
+def readings(text: str) -> dict[str, float]:
+    """The number that a cell holds, by each decimal mark with which it could have been written."""
+    bare = bare_number(text)
+    return {
+        mark: float(bare.replace("," if mark == "." else ".", "").replace(",", "."))
+        for mark, pattern in _WITH_DECIMAL_MARK.items()
+        if pattern.fullmatch(bare)
+    }
+
+
+def read_numbers(texts: Iterable[str | None], column: str) -> dict[str | None, float]:
+    """The value of each text that is a number. Whether 1,200 is over a thousand is told by the others."""
+    found = {text: own for text in dict.fromkeys(texts) if text and (own := readings(text))}
+    clear = {text: mark for text, own in found.items() if len(own) == 1 for mark in own}
+    decimal = set(clear.values())
+    # Cells may come from several files, so 2,5 alone does not show that points mark thousands.
+    thousands = {other for text, mark in clear.items() for other in ",." if other != mark and other in text}
+
+    def number(text: str, own: dict[str, float]) -> float:
+        if len(set(own.values())) == 1:
+            return next(iter(own.values()))
+        mark, other = (",", ".") if "," in text else (".", ",")
+        if mark in thousands and mark not in decimal:
+            return own[other]
+        if mark not in thousands and (mark in decimal or (mark == "." and not decimal)):
+            return own[mark]
+        raise TransferkitError(
+            f"{column} holds {text!r}, where the {'comma' if mark == ',' else 'point'} could mark thousands or "
+            "decimals. Save the numbers with no separator for thousands, and a point for decimals."
+        )
+
+    return {text: number(text, own) for text, own in found.items()}
+
+
+def read_seconds(texts: Iterable[str | None], column: str) -> dict[str | None, float]:
+    """The value of each text that is a time from 0, such as 83.5 or 1:23.5."""
+    parts = {text: text.removeprefix("0 days ").split(":") for text in dict.fromkeys(texts) if text}
+    # A leading zero says that a clock's seconds have no thousands.
+    parts = {text: own if len(own) == 1 else ["0" + part.strip() for part in own] for text, own in parts.items()}
+    numbers = read_numbers((part for own in parts.values() for part in own), column)
+    return {
+        text: sum(numbers[part] * 60**power for power, part in enumerate(reversed(own)))
+        for text, own in parts.items()
+        if len(own) <= 3 and all(0 <= numbers.get(part, -1) < math.inf for part in own)
+    }
+
+
 def as_weights(cells: Any, column: str) -> np.ndarray:
     """An empty cell counts as 1."""
-
-    def weight(cell: Any) -> float:
-        try:
-            value = float((class_name(cell) or "1").replace(",", "."))
-        except ValueError:
-            value = -1
-        if not 0 <= value < np.inf:
-            raise TransferkitError(f"The column {column!r} holds {cell!r}. A weight is a number from 0.")
-        return value
-
-    return np.array([weight(cell) for cell in cells])
+    texts = [class_name(cell) or "1" for cell in cells]
+    numbers = read_numbers(texts, f"The column {column!r}")
+    if wrong := next((text for text in texts if not 0 <= numbers.get(text, -1) < math.inf), None):
+        raise TransferkitError(f"The column {column!r} holds {wrong!r}. A weight is a number from 0.")
+    return np.array([numbers[text] for text in texts])

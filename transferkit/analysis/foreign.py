@@ -16,7 +16,7 @@ from transferkit.errors import TransferkitError, some
 from transferkit.predictions import Predictions
 from transferkit.results import ABSOLUTE_ERROR
 from transferkit.split_names import FROZEN, SPLIT_NAMES, TRAIN_DEV
-from transferkit.tables import as_weights, column_key, read_table
+from transferkit.tables import as_weights, column_key, read_numbers, read_table
 from transferkit.targets import Labels, Number, class_name, in_natural_order
 
 PREDICTED_COLUMNS = ("predicted", "prediction", "predicted_label", "pred", "y_pred")
@@ -87,14 +87,27 @@ def grade_pair(pair: Any, role: str, classes: Sequence[Any] | None = None, metri
 
 def grade_numbers(labels: Any, predicted: Any, groups: Any) -> Graded:
     sides = labels, predicted.scores if isinstance(predicted, Predictions) else predicted
-    try:
-        truth, values = (_as_meant(_array(side), []).astype(float).ravel() for side in sides)
-    except (ValueError, TypeError):
-        truth = values = np.full(1, np.nan)
+    truth, values = _as_floats(*(_array(side).ravel() for side in sides))
     if len(truth) != len(values) or not len(truth) or not np.isfinite(truth + values).all():
         raise TransferkitError("A mean absolute error needs one finite number and one prediction per example.")
     units = np.arange(len(truth)) if groups is None else _units(_array(groups))
     return Graded.against(Number(), values[:, None], truth.tolist(), units)
+
+
+def _as_floats(*columns: np.ndarray) -> list[np.ndarray]:
+    """Columns of text are read as one, since any of them may show what a comma means."""
+    texts = {
+        at: [class_name(each) for each in own.tolist()]
+        for at, own in enumerate(columns)
+        if own.dtype.kind not in "biuf"
+    }
+    numbers = read_numbers((text for own in texts.values() for text in own), "The table")
+    if wrong := next((text for own in texts.values() for text in own if text and text not in numbers), None):
+        raise TransferkitError(f"A mean absolute error needs finite numbers, and {wrong!r:.60} is not one. Mend it.")
+    return [
+        np.array([numbers.get(text, np.nan) for text in texts[at]]) if at in texts else own.astype(float)
+        for at, own in enumerate(columns)
+    ]
 
 
 def _grade_sets(labels: Any, predicted: Any, groups: Any, classes: Sequence[Any] | None) -> Graded:
@@ -123,6 +136,8 @@ def grade_table(table: Any, metric: str) -> dict[str, Graded]:
     """By split, from columns called split, label and predicted, and optionally group and weight."""
     if isinstance(table, str | os.PathLike):
         table = read_table(Path(table).expanduser(), ("split",)).columns
+        answers = (*LABEL_COLUMNS, *PREDICTED_COLUMNS)
+        table = {name: _one_spelling(cells) if column_key(name) in answers else cells for name, cells in table.items()}
     scored = table if isinstance(table, Predictions) else None
     table = {**scored.metadata, "predicted": scored.guesses} if scored else table
     if not hasattr(table, "items"):
@@ -150,6 +165,17 @@ def grade_table(table: Any, metric: str) -> dict[str, Graded]:
     return {str(split): whole.part(np.flatnonzero(splits == split)) for split in np.unique(splits) if split != FROZEN}
 
 
+def _one_spelling(cells: list[Any]) -> list[Any]:
+    """pandas writes 1 as 1.0 in some columns and not in others, and a spreadsheet writes True as TRUE."""
+    if not all(isinstance(cell, str) for cell in cells):
+        return cells
+    if all(re.fullmatch(r"\s*-?\d+([.,]0)?\s*", cell) for cell in set(cells)):
+        return [re.sub(r"[.,]0", "", cell) for cell in cells]
+    if all(cell.strip().lower() in ("true", "false") for cell in set(cells)):
+        return [cell.strip().capitalize() for cell in cells]
+    return cells
+
+
 def pooled_classes(pairs: Mapping[str, Any]) -> list[Any] | None:
     """The classes behind columns of scores, from all the splits' labels, since one split may lack some."""
     scored = [pair for pair in pairs.values() if isinstance(pair, tuple | list) and len(pair) > 1]
@@ -175,7 +201,7 @@ def _as_meant(predicted: np.ndarray, labels: list[str]) -> np.ndarray:
         return predicted.astype(int)
     if predicted.dtype.kind in "OU":
         texts = [str(each).strip() for each in predicted.ravel().tolist()]
-        if predicted.ndim > 1 or any(re.search(r"\d[.,]\d", text) for text in set(texts) - set(labels)):
+        if predicted.ndim > 1 or any(re.search(r"\d[.,]\d|\d[eE]-\d", text) for text in set(texts) - set(labels)):
             with suppress(ValueError):
                 numbers = np.array([text.replace(",", ".") for text in texts], float).reshape(predicted.shape)
                 # Classes may themselves be called 1.5 and 2.5.

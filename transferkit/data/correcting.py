@@ -1,8 +1,8 @@
 """Applying corrections to examples as they are read. The user's files stay as they are."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 
 from transferkit.corrections import Correction, find_rows
 from transferkit.data.examples import Example
@@ -10,6 +10,7 @@ from transferkit.data.labels import ClassFolder
 from transferkit.errors import TransferkitError, counted, note, some
 from transferkit.inputs.text import Text
 from transferkit.progress import say
+from transferkit.tables import readings
 from transferkit.targets import class_name
 
 
@@ -29,8 +30,9 @@ def corrected(
     changed: set[int] = set()
     for position, name in enumerate(targets):
         given: dict[tuple[int, ...], list[str]] = defaultdict(list)
+        originals = _originals({class_name(each.labels[position]) or "" for each in examples})
         for each, rows in zip(corrections, found, strict=True):
-            given[tuple(rows)] += [each.labels[name]] if name in each.labels else []
+            given[tuple(rows)] += [originals.get(label, label)] if (label := each.labels.get(name)) else []
         new: dict[int, str] = {}
         for own, labels in given.items():
             # A table may list every example, and a row that only repeats a label overrules no change to it.
@@ -49,6 +51,13 @@ def corrected(
     elif strictly and not any(each.tags for each in corrections):
         note("The corrections change nothing. The right labels go under label; a column called suggested is not read.")
     return [each for row, each in enumerate(examples) if row not in dropped]
+
+
+def _originals(names: set[str]) -> dict[str, str]:
+    """The labels behind what a spreadsheet saves in their place: TRUE for true, and 1,5 for 1.5."""
+    saved = {name.upper(): name for name in sorted(names) if name.lower() in ("true", "false")}
+    saved |= {name.replace(".", ","): name for name in names if re.fullmatch(r"-?\d+\.\d+", name)}
+    return {spelling: name for spelling, name in saved.items() if spelling not in names}
 
 
 def check_classes(new: Collection[str], cells: Sequence[object]) -> None:
@@ -71,6 +80,4 @@ def check_classes(new: Collection[str], cells: Sequence[object]) -> None:
 
 
 def _loosely(name: str) -> str | float:
-    with suppress(ValueError):
-        return float(name)
-    return name.casefold()
+    return next(iter(readings(name.replace("%", "")).values()), name.casefold())

@@ -1,15 +1,14 @@
 """Reading a column of labels: whether it holds classes, sets of labels or numbers, and what each cell says."""
 
-import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from transferkit.errors import TransferkitError, note, some
+from transferkit.tables import bare_number, read_numbers, readings
 from transferkit.targets import Classes, Labels, Number, Target, class_name, in_natural_order
 
 MOST_CLASSES = 5_000
@@ -17,12 +16,7 @@ SEPARATORS = ";|,"
 # With no more distinct values than these, numbers are taken for the names of classes.
 FEW_DECIMALS, FEW_INTEGERS = 5, 20
 _NO_NUMBER = ("na", "n/a", "#n/a", "nan", "null", "none", "-", "?")
-# As a spreadsheet shows one: with a currency or a percent sign, and with its thousands set apart.
-_NUMBER = re.compile(
-    r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?|[+-]?\d{1,3}(,\d{3})+(\.\d+)?|[+-]?\d{1,3}(\.\d{3})+(,\d+)?"
-)
-_ORNAMENTS = str.maketrans("\N{MINUS SIGN}", "-", "$€£¥% \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}")
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_FAILED_FORMULA = re.compile(r"#[A-Z/0]+[!?]|#{3,}")
 _ITEM = r"""(?:np\.\w+\()?(?:'([^']*)'|"([^"]*)"|(-?\d+\.?\d*|True|False))\)?"""
 
 Label = str | tuple[str, ...] | float | None
@@ -172,8 +166,11 @@ def _are_joined(counts: Counter[str]) -> bool:
 
 
 def _are_measurements(counts: Counter[str], column: str) -> bool:
-    filled = {value: value.translate(_ORNAMENTS) for value in counts if value.lower() not in _NO_NUMBER}
-    numbers = {value: bare for value, bare in filled.items() if _NUMBER.fullmatch(bare)}
+    filled = [value for value in counts if value.lower() not in _NO_NUMBER and not _FAILED_FORMULA.fullmatch(value)]
+    numbers = {value: bare_number(text) for value in filled if readings(text := value.replace("%", ""))}
+    # If all are in brackets, they are ranges such as (0,5), and not losses.
+    if all(value.startswith("(") for value in numbers):
+        return False
     if len(numbers) < 0.9 * len(filled) or any(re.match(r"0\d", bare) for bare in numbers.values()):
         return False
     if not all(re.fullmatch(r"[+-]?\d+", bare) for bare in numbers.values()):
@@ -188,30 +185,19 @@ def _are_measurements(counts: Counter[str], column: str) -> bool:
             f"{column} holds {len(numbers):,} whole numbers, which are taken as the names of classes. "
             'If they are amounts, set target_kind to "number"; if not, "class" ends this warning.'
         )
-    if len(numbers) > 1 and len(numbers) == len(filled) and (odd := counts.keys() - filled.keys()):
+    if len(numbers) > 1 and len(numbers) == len(filled) and (odd := counts.keys() - set(filled)):
         note(f"Among the numbers of {column}, {some(sorted(odd))} is taken as a class. If it is no label, empty it.")
     return False
 
 
 def _numbers(texts: Sequence[str | None], column: str) -> list[float | None]:
-    commas = [bare for text in texts if text and "," in (bare := text.translate(_ORNAMENTS))]
-    if commas and all(_THOUSANDS.fullmatch(text) for text in commas):
-        raise TransferkitError(
-            f"{column} holds {commas[0]!r}, where the comma could mark thousands or decimals. "
-            "Save the numbers with no separator for thousands, and a point for decimals."
-        )
-    # The cells share one way of writing, which any with a point after a comma, or two commas, gives away.
-    thousands = any(re.search(r",\d{3}[.,]", text) for text in commas)
-    marks = str.maketrans("", "", ",") if thousands else str.maketrans(",", ".")
-    if any(re.search(r"\.\d{3},", text) for text in commas):
-        marks = str.maketrans(",", ".", ".")
+    numbers = read_numbers((text.replace("%", "") for text in texts if text), column)
 
     def number(text: str | None) -> float | None:
         if text is None or text.lower() in _NO_NUMBER:
             return None
-        with suppress(ValueError):
-            if math.isfinite(value := float(text.translate(_ORNAMENTS).translate(marks))) and abs(value) < 1e30:
-                return value
+        if (value := numbers.get(text.replace("%", ""))) is not None and abs(value) < 1e30:
+            return value
         raise TransferkitError(
             f'{column} holds numbers, and also {text!r:.60}. Mend it, or set target_kind to "class".'
         )

@@ -1,6 +1,5 @@
 """Examples listed in a table."""
 
-import math
 import os
 import re
 import unicodedata
@@ -17,7 +16,7 @@ from transferkit.inputs.audio import Stretch
 from transferkit.inputs.kinds import AUDIO, TEXT, kind_of
 from transferkit.inputs.text import Text
 from transferkit.split_names import SPLIT_NAMES, TRAIN, TRAIN_ONLY
-from transferkit.tables import Table, column_key, read_table
+from transferkit.tables import Table, column_key, read_seconds, read_table
 from transferkit.targets import class_name, printable
 
 PATH_COLUMNS = (
@@ -181,8 +180,9 @@ class _Sheet:
             if 2 * len({example.item for example in examples}) <= len(examples):
                 note(f"{self.file} repeats its files, and each row is a whole file. Stretches need start and end.")
             return
-        for row, example in enumerate(examples):
-            first, last = self._seconds(start, row) or 0.0, self._seconds(str(end or length), row)
+        for row, (example, (first, last)) in enumerate(
+            zip(examples, self._times(start, str(end or length)), strict=True)
+        ):
             last = first + last if length and last is not None else last
             if last is not None and last <= first:
                 raise TransferkitError(f"{self.place(row)}, ends at {last:g} s, which is not after {first:g} s.")
@@ -190,26 +190,25 @@ class _Sheet:
                 example.group = Recording(printable(Path(os.path.relpath(example.item, home)).as_posix()))
                 example.item = Stretch(example.item, first, last)
 
-    def _seconds(self, column: str, row: int) -> float | None:
-        if (cell := class_name(self.table.columns[column][row])) is None:
-            return None
-        try:
-            parts = [float(part) for part in cell.removeprefix("0 days ").replace(",", ".").split(":")]
-        except ValueError:
-            parts = [-1]
-        if len(parts) > 3 or not all(0 <= part < math.inf for part in parts):
-            raise TransferkitError(
-                f"{self.place(row)}, has the {column} {cell!r}. Use seconds, such as 83.5 or 1:23.5."
-            )
-        return sum(part * 60**power for power, part in enumerate(reversed(parts)))
+    def _times(self, *columns: str) -> list[tuple[float, float | None]]:
+        """Two columns are read as one, since either may show what a comma means."""
+        cells = [[class_name(cell) for cell in self.table.columns[column]] for column in columns]
+        seconds = read_seconds((cell for own in cells for cell in own), str(self.file))
+        for column, own in zip(columns, cells, strict=True):
+            for row, cell in enumerate(own):
+                if cell and cell not in seconds:
+                    raise TransferkitError(
+                        f"{self.place(row)}, has the {column} {cell!r}. Use seconds, such as 83.5 or 1:23.5."
+                    )
+        return [(seconds.get(first, 0.0), seconds.get(last)) for first, last in zip(*cells, strict=True)]
 
     def _split(self, column: str, row: int) -> str | None:
         name = class_name(self.table.columns[column][row])
         if name is not None and column_key(name) == TRAIN_ONLY:
             return TRAIN_ONLY
-        if name is not None and name.lower() not in SPLIT_NAMES:
+        if name is not None and column_key(name) not in SPLIT_NAMES:
             raise TransferkitError(f"{self.place(row)}, has the split {name!r}. Use train, train_dev, dev or test.")
-        return name and SPLIT_NAMES[name.lower()]
+        return name and SPLIT_NAMES[column_key(name)]
 
 
 def _locate(folder: Path, written: str) -> str:
