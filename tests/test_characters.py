@@ -70,6 +70,13 @@ def test_a_folder_of_fonts_takes_the_place_of_those_installed():
         assert {each.group for each in Synthesis(3, fonts="mine").examples("ab")} == {"cmtt10"}
 
 
+def test_fonts_in_different_folders_may_have_one_file_name():
+    for family in ("cmtt10", "cmr10"):
+        Path("mine", family).mkdir(parents=True)
+        shutil.copy(BUNDLED / f"{family}.ttf", Path("mine", family, "Regular.ttf"))
+    assert {font.family for font in fonts.find("mine", "a")} == {"cmtt10", "cmr10"}
+
+
 @settings(max_examples=20)
 @given(
     character=st.sampled_from("ai1.W-"),

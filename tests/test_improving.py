@@ -82,6 +82,12 @@ def test_doubtful_corrections_are_refused(shapes, columns, cause):
         Labelled(tk.Recipe(corrections=write_rows("c.csv", **columns)), shapes / "train")
 
 
+def test_an_unedited_table_of_labels_corrects_no_number():
+    (pictures, _), levels = arrays(6), np.random.default_rng(0).uniform(100, 200, 18).tolist()
+    tk.fit(pictures, levels, **FIXED).check_labels(refit=False).save("labels.csv")
+    assert tk.fit(pictures, levels, corrections="labels.csv", **FIXED).examples["label"] == levels
+
+
 def test_texts_and_stretches_are_corrected():
     texts, labels = sentences(3)
     texts[0] = "soup\n" * 300
@@ -176,6 +182,9 @@ def test_compare_picks_the_best_that_meets_the_limits_and_tests_its_lead():
     assert command("compare", "runs", "--satisfy", "size=1kB").returncode == 1
     with pytest.raises(tk.TransferkitError, match="trained on all"):
         tk.compare(good, "runs/twin", data=data)
+    assert tk.compare([good], ["runs/small"], split="Dev").winner == "runs/good"
+    with pytest.raises(tk.TransferkitError, match="is not a run"):
+        tk.compare(good, "runs/small", None)
     for limit in ("latency>5ms", "accuracy=95", "speed=3", "size=3ms"):
         with pytest.raises(tk.TransferkitError):
             tk.compare("runs", satisfy=limit)

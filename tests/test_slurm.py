@@ -162,6 +162,17 @@ def test_the_points_of_a_curve_are_jobs(recipe):
     assert run.studies.learning_curve("label").to_dict() == local.to_dict()
 
 
+@pytest.mark.parametrize("sizes", [2, [6, 12], [1 / 3, 1]])
+def test_the_job_of_a_point_writes_the_file_that_marks_it_finished(recipe, sizes):
+    tk.fit(recipe, tune_last=1, out="run")
+    (script,) = tk.submit(curve="run", sizes=sizes, repeats=1, dry_run=True).scripts
+    for line in (line for line in script.splitlines() if "set -- " in line):
+        commands.main([*shlex.split(line.partition("set -- ")[2].removesuffix(";;")), "--json"], standalone_mode=False)
+    assert tk.submit(curve="run", sizes=sizes, repeats=1, dry_run=True).finished
+    with pytest.raises(tk.TransferkitError, match="single fit"):
+        tk.submit(curve="run", sizes=1, dry_run=True)
+
+
 def test_a_dry_run_prints_a_script_that_keeps_text_as_text(recipe):
     hostile = 'a\'b $(touch owned) "c"'
     options = "--gpus", "h100:2", "--nodes", 3, "--account", "lab", "--grid", "seed=1,2", "--positive-class", hostile

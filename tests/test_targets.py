@@ -263,10 +263,11 @@ def test_the_callbacks_follow_one_of_several_targets(tune_last):
     data = tk.DataModule(tinted(30, 0, missing=0.3), backbone)
     model = tk.TransferModel(backbone, data.targets, tune_last)
     shapes, levels = tk.BiasVariance(target="shape"), tk.BiasVariance(target="level")
-    fitted = trainer(3, callbacks=[shapes, levels, sizes := tk.LearningCurve(3, 1, target="level")])
+    sizes, other_sizes = (tk.LearningCurve(3, 1, target=name) for name in ("level", "shape"))
+    fitted = trainer(3, callbacks=[shapes, levels, sizes, other_sizes])
     fitted.fit(model, data)
     logged = {name: float(value) for name, value in fitted.callback_metrics.items()}
     assert shapes.history[-1].errors["dev"] == pytest.approx(1 - logged["val_accuracy/shape"], abs=1e-6)
     assert levels.history[-1].errors["dev"] == pytest.approx(logged["val_mean_absolute_error/level"], rel=0.02)
-    assert sizes.curve.metric == "mean_absolute_error"
+    assert (sizes.curve.metric, other_sizes.curve.metric) == ("mean_absolute_error", "error")
     assert set(tk.save_run(model, data, "run").metrics["dev"]) == set(data.targets)

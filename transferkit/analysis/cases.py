@@ -136,6 +136,9 @@ class Cases:
         return [cells[row] for row in self.rows.tolist()]
 
     def label(self, position: int) -> str:
+        """In full, since a table of labels may be given back as corrections."""
+        if self.roster.labels:
+            return self.roster.spelt(self.rows[position])
         return self._spelt(self.graded.truth[position])
 
     def answer(self, position: int) -> str:

@@ -81,20 +81,24 @@ def compare(
 
 
 def _opened(given: Sequence[Any], device: str) -> list[Run]:
-    runs: list[Run] = []
-    for each in given:
-        if isinstance(each, Run | list | tuple):
-            runs += [each] if isinstance(each, Run) else _opened([*each, None], device)
-        elif isinstance(each, str | os.PathLike):
-            folder = Path(each).expanduser()
-            inner = [] if store.is_run(folder) else sorted(file.parent for file in folder.glob(f"[!.]*/{store.RECORD}"))
-            runs += [Run(path, device=device) for path in inner or [folder]]
-    runs = list({run.path.resolve(): run for run in runs}.values())
-    if len(runs) < 2 and None not in given:
+    runs = list({run.path.resolve(): run for run in _runs_in(given, device)}.values())
+    if len(runs) < 2:
         raise TransferkitError(
             f"A comparison needs two runs, and there is only: {some(run.name for run in runs) or 'none'}."
         )
     return runs
+
+
+def _runs_in(given: Any, device: str) -> list[Run]:
+    if isinstance(given, Run):
+        return [given]
+    if isinstance(given, list | tuple):
+        return [run for each in given for run in _runs_in(each, device)]
+    if not isinstance(given, str | os.PathLike):
+        raise TransferkitError(f"A {type(given).__name__} is not a run. Give runs, their folders, or folders of them.")
+    folder = Path(given).expanduser()
+    inner = [] if store.is_run(folder) else sorted(file.parent for file in folder.glob(f"[!.]*/{store.RECORD}"))
+    return [Run(path, device=device) for path in inner or [folder]]
 
 
 def _share_dev(runs: Sequence[Run], names: Sequence[str]) -> bool:
@@ -126,13 +130,12 @@ def _shared(found: Sequence[Cases]) -> tuple[list[Cases], list[str]]:
         raise TransferkitError(
             "The runs share no held-out example. Give some that none of them trained on as data (--data)."
         )
-    remarks = [f"{counted(len(keys) - len(agreed), 'example')} whose label differs between the runs are left out."]
+    remark = f"{counted(len(keys) - len(agreed), 'example')} whose label differs between the runs are left out."
     parts = [
-        cases.graded.part(np.array([own[key] for key in agreed])) for cases, own in zip(found, places, strict=True)
+        replace(cases, graded=cases.graded.part(np.array([own[key] for key in agreed])))
+        for cases, own in zip(found, places, strict=True)
     ]
-    return [replace(cases, graded=part) for cases, part in zip(found, parts, strict=True)], remarks * (
-        len(agreed) < len(keys)
-    )
+    return parts, [remark] if len(agreed) < len(keys) else []
 
 
 def _latencies(runs: Sequence[Run], cases: Cases | None) -> dict[str, dict[str, float]]:

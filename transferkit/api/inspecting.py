@@ -67,13 +67,17 @@ def held_out(run: "Run", name: str, split: str | None = None) -> Cases:
 
 
 def stored(run: "Run", name: str, split: str | None, usual: str | None) -> tuple[str, Graded]:
-    tables, wanted = run.tables(name), SPLIT_NAMES.get(split, split) if split else usual
+    tables, wanted = run.tables(name), _split_named(split) or usual
     if wanted is None or wanted not in tables:
         cause = f"split={split!r}" if split else "This needs held-out examples"
         raise (TransferkitError if split else NothingHeldOutError)(
             f"{cause}, but the run has predictions only for {some(tables)}."
         )
     return wanted, tables[wanted].decided(run.decisions[name])
+
+
+def _split_named(name: str | None) -> str | None:
+    return name and SPLIT_NAMES.get(name.lower(), name)
 
 
 def tags_of(run: "Run", tags: Any) -> list[Correction]:
@@ -112,7 +116,7 @@ def label_checks(run: "Run", data: Any, split: str | None, refit: bool) -> dict[
             name: LabelCheck(_undecided(cases))
             for name, cases in applying.cases(run, data, split, describing=True, new=True).items()
         }
-    wanted = split and SPLIT_NAMES.get(split.lower(), split)
+    wanted = _split_named(split)
     if wanted and wanted not in run.record["counts"]:
         raise TransferkitError(f"split={split!r}, but the run has only {some(run.record['counts'])}.")
     careful = _out_of_fold(run, refit) if wanted in (None, TRAIN) else {}

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, product
 from math import prod
@@ -132,6 +132,8 @@ def _points(run: Run, sizes: int | Sequence[float], repeats: int, settings: dict
     from transferkit.studies.subsets import Schedule
 
     Schedule(sizes, repeats)
+    # As a job will read them from its command line, since they name the folder in which it leaves its point.
+    sizes = [float(size) for size in sizes] if isinstance(sizes, Iterable) else int(sizes)
     placement, points = Recipe(**settings), points_of(run, sizes, repeats).folder
     if slurm.processes(placement) * placement.nodes > 1:
         raise TransferkitError("Each point of a curve is one process. Ask for one node, and at most one GPU.")
@@ -139,23 +141,16 @@ def _points(run: Run, sizes: int | Sequence[float], repeats: int, settings: dict
         raise TransferkitError(f"A job cannot find the data of {run.name}, which was given or prepared in Python.")
     # The whole set is fitted once.
     count = (sizes - 1) * repeats + 1 if isinstance(sizes, int) else len(sizes) * repeats
-    spelt = str(sizes) if isinstance(sizes, int) else "".join(f"{size:g}," for size in sizes)
+    if count == 1:
+        raise TransferkitError("That curve is a single fit, which cannot be shared out. Ask for more sizes or repeats.")
+    spelt = str(sizes) if isinstance(sizes, int) else "".join(f"{size}," for size in sizes)
+    shared = ["curve", str(run.path), "--sizes", spelt, "--repeats", str(repeats), "--device", placement.device]
     has_curve = bool(run.studies.find(LEARNING_CURVE))
     for part in range(1, count + 1):
         job = Job(f"curve-{part}", points.parent, f"{points.name}/part-{part}-of-{count}.json")
-        options = [
-            "--sizes",
-            spelt,
-            "--repeats",
-            str(repeats),
-            "--part",
-            f"{part}/{count}",
-            "--device",
-            placement.device,
-        ]
         # Any part joins the points, so one runs again if that alone was left undone.
         is_done = job.written is not None and (has_curve or part < count)
-        yield Task(replace(job, state=FINISHED) if is_done else job, ["curve", str(run.path), *options], placement)
+        yield Task(replace(job, state=FINISHED) if is_done else job, [*shared, "--part", f"{part}/{count}"], placement)
 
 
 def _prepare(recipes: Sequence[Recipe]) -> None:

@@ -1,7 +1,6 @@
 """`tk.BiasVariance`."""
 
 import os
-import re
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +18,7 @@ from transferkit.models import catalog
 from transferkit.recipe import Recipe
 from transferkit.results import ABSOLUTE_ERROR
 from transferkit.split_names import DEV, TRAIN, TRAIN_DEV
-from transferkit.studies.reporting import plot_destination, save_plot
+from transferkit.studies.reporting import for_target, plot_destination, save_plot
 from transferkit.studies.scoring import Probe, score, truth_of, watched_target
 from transferkit.studies.subsets import TRAINING_SAMPLE
 from transferkit.studies.watched import Fed, watch
@@ -103,21 +102,18 @@ class BiasVariance(lightning.Callback):
         self.history[earlier:], self.epochs[earlier:] = [diagnosis], [trainer.current_epoch]
         errors = {f"error/{name}": error for name, error in diagnosis.errors.items()}
         values = errors | {f"gap/{name}": float(gap) for name, gap in diagnosis.gaps.items()}
-        module.log_dict({name + self._suffix("/"): value for name, value in values.items()}, sync_dist=True)
+        module.log_dict({for_target(name, self.target): value for name, value in values.items()}, sync_dist=True)
 
     def on_train_end(self, trainer: lightning.Trainer, module: lightning.LightningModule) -> None:
         if self.history:
-            save_plot(trainer, self._plot, f"bias_variance{self._suffix('_')}.png", self.plot, self.history[-1].plot)
+            name = for_target("bias_variance", self.target, "_")
+            save_plot(trainer, self._plot, f"{name}.png", self.plot, self.history[-1].plot)
         self._probes, self._kept = {}, []
         del self._data
 
     @property
     def state_key(self) -> str:
-        return type(self).__qualname__ + self._suffix("/")
-
-    def _suffix(self, separator: str) -> str:
-        """Keeps apart the callbacks of several targets."""
-        return separator + re.sub(r"\W", "_", self.target) if self.target else ""
+        return for_target(type(self).__qualname__, self.target)
 
     def state_dict(self) -> dict[str, Any]:
         return {"epochs": list(self.epochs), "history": [diagnosis.to_dict() for diagnosis in self.history]}

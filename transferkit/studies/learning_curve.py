@@ -22,7 +22,7 @@ from transferkit.errors import TransferkitError, first_line, note, without_notes
 from transferkit.results import ABSOLUTE_ERROR
 from transferkit.split_names import DEV, TRAIN
 from transferkit.studies.inner_trainer import fit_quietly
-from transferkit.studies.reporting import plot_destination, save_plot
+from transferkit.studies.reporting import for_target, plot_destination, save_plot
 from transferkit.studies.scoring import score, watched_target
 from transferkit.studies.subsets import Errors, Fit, Schedule, SolvedHeads, training_sample
 from transferkit.studies.watched import Fed, watch
@@ -119,11 +119,14 @@ class LearningCurve(lightning.Callback):
         for logger in trainer.loggers:
             for point in self.curve.points:
                 values = {"size": point.size, "train_error": point.train_error or 0, "dev_error": point.dev_error}
-                logger.log_metrics(
-                    {f"curve/{name}": value for name, value in values.items()}, trainer.global_step + point.size
-                )
-        save_plot(trainer, self._plot, "learning_curve.png", self.plot)
+                named = {for_target(f"curve/{name}", self.target): value for name, value in values.items()}
+                logger.log_metrics(named, trainer.global_step + point.size)
+        save_plot(trainer, self._plot, for_target("learning_curve", self.target, "_") + ".png", self.plot)
         del self._data
+
+    @property
+    def state_key(self) -> str:
+        return for_target(type(self).__qualname__, self.target)
 
     def state_dict(self) -> dict[str, Any]:
         return {"curve": self.curve.to_dict()} if self.curve else {}

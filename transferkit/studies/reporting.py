@@ -1,6 +1,7 @@
-"""Where a callback's plot goes."""
+"""What a callback calls its results, and where its plot goes."""
 
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,11 @@ import lightning
 
 from transferkit.analysis import plots
 from transferkit.errors import note
+
+
+def for_target(name: str, target: str | None, separator: str = "/") -> str:
+    """Keeps apart the callbacks of several targets."""
+    return name + separator + re.sub(r"\W", "_", target) if target else name
 
 
 def plot_destination(plot: str | os.PathLike[str] | None) -> Path | None:

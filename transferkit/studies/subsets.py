@@ -117,7 +117,8 @@ class Schedule:
 
     def subsets(self, pool: AnswerKey) -> list[tuple[int, np.ndarray]]:
         """Each with its size, the mean of its repeats'. They hold whole units, and within a repeat they are nested."""
-        labels, units = splits.strata(list(pool.truths.values())), pool.units
+        # Numbered from 0, since one of several targets may lack some labels, whose stratum is negative.
+        labels, units = np.unique(splits.strata(list(pool.truths.values())), return_inverse=True)[1], pool.units
         generator, unit_count = np.random.default_rng(self.seed), len(np.unique(units))
         turns = [splits.stratified_turns(labels, units, generator) for _ in range(self.repeats)]
         # Every class is in every subset.

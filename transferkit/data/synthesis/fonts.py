@@ -63,7 +63,9 @@ def find(folder: str | None, alphabet: Sequence[str]) -> list[Font]:
         raise TransferkitError(f"fonts={folder!r} is not a folder. Give one that holds .ttf or .otf files.")
     home = Path(folder).expanduser() if folder else Path(matplotlib.get_data_path(), "fonts", "ttf")
     paths = [*home.rglob("*"), *map(Path, () if folder else font_manager.findSystemFonts())]
-    named = {path.name: path for path in sorted(paths) if path.suffix.lower() in SUFFIXES and path.name[0] != "."}
+    paths = [path for path in sorted(paths) if path.suffix.lower() in SUFFIXES and path.name[0] != "."]
+    # The system may have matplotlib's fonts too, but a user's families may each have a Regular.ttf.
+    named = {(path.name, path if folder else home): path for path in paths}
     fonts, damaged = [], []
     for _, path in sorted(named.items()):
         try:
