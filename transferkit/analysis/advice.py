@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from transferkit.analysis.curve import Curve, rounded
-from transferkit.analysis.evidence import SEARCH, Comparison, assignment
+from transferkit.analysis.evidence import SEARCH, Alternative, assignment
 from transferkit.analysis.intervals import USUAL_VARIATION, Z_95
 from transferkit.analysis.ladder import BASELINE, BIAS, DEV_OVERFIT, INCONCLUSIVE, MISMATCH, ON_TARGET, VARIANCE, Ladder
 from transferkit.errors import some
@@ -57,7 +57,7 @@ class Setup:
     examples: int | None = None
     backbones: Sequence[str] = ()
     """Those worth trying, the best bet first."""
-    comparisons: Sequence[Comparison] = ()
+    comparisons: Sequence[Alternative] = ()
     curve: Curve | None = None
 
     @property
@@ -65,14 +65,14 @@ class Setup:
         return self.settings.get("views") == 0 and "views" not in self.automatic and self.settings["input"] == IMAGE
 
     @property
-    def gains(self) -> list[Comparison]:
+    def gains(self) -> list[Alternative]:
         """The best value of each setting that clearly beat the run's own. The search has already weighed its own."""
         found = [each for each in self.comparisons if each.sure_gain > 0]
         found = [each for each in found if each.setting not in self.automatic or each.source != SEARCH]
         return list({each.setting: each for each in sorted(found, key=lambda each: each.sure_gain)}.values())
 
     @property
-    def dead_ends(self) -> list[Comparison]:
+    def dead_ends(self) -> list[Alternative]:
         """For each setting that nothing beat, the value that came nearest."""
         improved = {each.setting for each in self.gains}
         ranked = sorted(self.comparisons, key=lambda each: each.own_error - each.error)
@@ -111,7 +111,7 @@ def advise(ladder: Ladder, setup: Setup) -> list[Advice]:
     return advice
 
 
-def _measured(gap: str, found: Comparison, setup: Setup) -> Advice:
+def _measured(gap: str, found: Alternative, setup: Setup) -> Advice:
     settings = _with_companions(found.setting, found.value, setup)
     return Advice(
         gap, "change_setting", f"Set {_spelt(settings)}. Measured: {found}.", found.setting, found.value, settings, True

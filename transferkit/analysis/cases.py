@@ -1,5 +1,6 @@
 """Predictions, with all else that is known of their examples."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -143,6 +144,10 @@ class Cases:
 
     def answer(self, position: int) -> str:
         return self._spelt(self.graded.chosen[position])
+
+    def confusions(self, positions: np.ndarray) -> list[tuple[tuple[str, str], int]]:
+        """The pairs of a label and an answer at these positions, with their counts, the commonest first."""
+        return Counter((self.label(at), self.answer(at)) for at in positions.tolist()).most_common()
 
     def _spelt(self, value: Any) -> str:
         """As a correction would give it."""

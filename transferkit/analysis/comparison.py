@@ -52,13 +52,8 @@ class Comparison(Result):
         remarks: Sequence[str] = (),
     ) -> None:
         first = entrants[0].cases
-        self.optimize, self.satisfy, self.remarks, self.count, self.source = (
-            optimize,
-            satisfy,
-            list(remarks),
-            len(first),
-            first.source,
-        )
+        self.optimize, self.satisfy, self.remarks = optimize, satisfy, list(remarks)
+        self.count, self.source = len(first), first.source
         self._is_number, self._positive_class = first.is_number, positive_class
         names = list(dict.fromkeys([optimize, *(each.name for each in satisfy), "size"]))
         for name in (name for name in names if name not in COSTS):
@@ -102,11 +97,8 @@ class Comparison(Result):
         rival = next(each.run for each in self.runs if each.p_value == self.p_value)
         chance = f"paired test, p {f'= {self.p_value:.2g}' if self.p_value >= 0.001 else '< 0.001'}"
         if self.really_better:
-            return (
-                f"Choose {self.winner}. It is really better than {rival} ({chance})"
-                + ", and than the rest." * (len(self.runs) > 2)
-                + "." * (len(self.runs) == 2)
-            )
+            others = ", and than the rest" if len(self.runs) > 2 else ""
+            return f"Choose {self.winner}. It is really better than {rival} ({chance}){others}."
         return f"{self.winner} leads, but is not clearly better than {rival} ({chance}). More examples could tell."
 
     def to_dict(self) -> dict[str, Any]:
@@ -184,11 +176,7 @@ class Comparison(Result):
 
 
 def _losses(cases: Cases, name: str) -> np.ndarray:
-    return (
-        -np.log(cases.graded.likelihoods.clip(1e-12)).reshape(len(cases), -1).mean(1)
-        if name == "log_loss"
-        else cases.graded.losses(name)[0]
-    )
+    return cases.graded.log_losses if name == "log_loss" else cases.graded.losses(name)[0]
 
 
 def _large_groups(cases: Cases, by: str | None) -> list[np.ndarray]:

@@ -14,7 +14,7 @@ Trial = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Alternative:
     """Another value of one setting against the run's own, on the same held-out examples."""
 
     setting: str
@@ -38,15 +38,15 @@ class Comparison:
         show = formatter(self.metric)
         return (
             f"{assignment(self.setting, self.value)} gave {show(self.error)}, against {show(self.own_error)} "
-            f"for {_plain(self.own_value)} ({self.source}, {self.count:,} examples)"
+            f"for {value_text(self.own_value)} ({self.source}, {self.count:,} examples)"
         )
 
 
 def assignment(setting: str, value: Any) -> str:
-    return f"{setting}={_plain(value)}"
+    return f"{setting}={value_text(value)}"
 
 
-def from_trials(trials: Sequence[Trial], chosen: Mapping[str, Any], metric: str) -> list[Comparison]:
+def from_trials(trials: Sequence[Trial], chosen: Mapping[str, Any], metric: str) -> list[Alternative]:
     def at(*stages: str, **same: Any) -> list[Trial]:
         return [each for each in trials if each["stage"] in stages and all(each[key] == same[key] for key in same)]
 
@@ -67,7 +67,7 @@ def from_trials(trials: Sequence[Trial], chosen: Mapping[str, Any], metric: str)
     return [replace(each, metric=metric) for each in found]
 
 
-def _compare(setting: str, own: Any, trials: list[Trial], alike: tuple[str, ...]) -> Iterator[Comparison]:
+def _compare(setting: str, own: Any, trials: list[Trial], alike: tuple[str, ...]) -> Iterator[Alternative]:
     """Each other value at its best against the run's own at its best, on the most examples that both had."""
     best: dict[tuple[Any, ...], dict[Any, Trial]] = {}
     for trial in sorted(trials, key=lambda trial: -trial["loss"]):
@@ -81,8 +81,8 @@ def _compare(setting: str, own: Any, trials: list[Trial], alike: tuple[str, ...]
         if own in group and value != own
     }
     for value, (other, mine) in pairs.items():
-        yield Comparison(setting, value, other["error"], own, mine["error"], other["judged_on"], SEARCH)
+        yield Alternative(setting, value, other["error"], own, mine["error"], other["judged_on"], SEARCH)
 
 
-def _plain(value: Any) -> str:
+def value_text(value: Any) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value)

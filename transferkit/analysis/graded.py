@@ -119,6 +119,11 @@ class Graded:
         is_known = self.truth < len(self.classes)
         return np.asarray(self.probabilities[np.arange(len(self)), self.truth * is_known] * is_known)
 
+    @property
+    def log_losses(self) -> np.ndarray:
+        """One for each example: of several labels, the mean over them."""
+        return np.asarray(-np.log(self.likelihoods.clip(1e-12)).reshape(len(self), -1).mean(1))
+
     def answered(self, logits: Any) -> "Graded":
         if self.target is None or isinstance(self.target, Classes):
             return replace(self, chosen=np.asarray(logits).argmax(1))

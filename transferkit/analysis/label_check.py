@@ -53,7 +53,8 @@ class LabelCheck(Result):
         self.count, (self.scores, self.is_suspect) = len(cases), doubts(cases)
         self.order = np.argsort(-self.scores, kind="stable")
         """The positions of the examples, the likeliest to be wrong first."""
-        self.suspect_count = int(self.is_suspect.sum())
+        self.suspect_order = self.order[self.is_suspect[self.order]]
+        self.suspect_count = len(self.suspect_order)
         self.concentrations = list(self._concentrations())
         few = self.suspect_count < FEWEST_FOR_PATTERN
         self.pattern = "concentrated" if self.concentrations else "too_few" if few else "random"
@@ -76,7 +77,7 @@ class LabelCheck(Result):
 
     @property
     def suspects(self) -> list[dict[str, Any]]:
-        return [self.row(at) for at in self.order[self.is_suspect[self.order]].tolist()]
+        return [self.row(at) for at in self.suspect_order.tolist()]
 
     @cached_property
     def duplicates(self) -> list[dict[str, Any]]:
@@ -176,7 +177,7 @@ class LabelCheck(Result):
         cases, lines = self.cases, [wrap(self.headline)]
         worst = [
             [cases.roster.name(cases.rows[at]), cases.label(at), cases.answer(at), f"{self.scores[at]:.4f}"]
-            for at in self.order[self.is_suspect[self.order]][:MOST_PRINTED]
+            for at in self.suspect_order[:MOST_PRINTED]
         ]
         lines += grid([["", "label", "suggested", "score"], *worst], "<<<>") if worst else []
         lines += ["", wrap(self.duplicates_headline)]
@@ -202,7 +203,5 @@ class LabelCheck(Result):
         for each in test.distinct(partitions, MOST_PATTERNS):
             found = np.flatnonzero(self.is_suspect & each.inside)
             text = f"{each.title} has {percent(each.inside.mean())} of the examples and {len(found):,} of them"
-            (label, answer), count = Counter((cases.label(at), cases.answer(at)) for at in found.tolist()).most_common(
-                1
-            )[0]
+            ((label, answer), count), *_ = cases.confusions(found)
             yield text + f", mostly {answer} labelled as {label}" * (2 * count > len(found))

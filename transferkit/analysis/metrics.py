@@ -98,9 +98,12 @@ def conditional_facts(scores: Scores) -> list[list[str]]:
     return [[title, scores.with_interval(name)] for name, title in titles.items()]
 
 
-def conditional_rates(graded: Graded) -> dict[str, Rate]:
-    """Those that there are only with weights, or with a run that abstains."""
-    rates = {} if graded.weights is None else {"weighted_error": graded.error("weighted_error")}
+def rates_of(graded: Graded, *scores: str) -> dict[str, Rate]:
+    """Accuracy, error and the other `scores`; and those that there are only with weights, or if the run abstains."""
+    errors = {name: graded.error(name) for name in ("accuracy", *scores)}
+    rates = {name: Rate(1 - error.value, error.worth) for name, error in errors.items()} | {"error": errors["accuracy"]}
+    if graded.weights is not None:
+        rates["weighted_error"] = graded.error("weighted_error")
     if graded.decision.least_confidence is not None:
         answered = ~graded.decision.abstains(graded.probabilities)
         rates["answered"] = Rate.of(answered, graded.units)
@@ -133,17 +136,15 @@ def class_table(per_class: Mapping[str, Any], heading: str = "class") -> list[st
 def measure(graded: Graded, frequencies: Mapping[Any, Any] | None = None) -> Metrics:
     """`frequencies` are the classes' expected shares in use, for which precision is then restated."""
     truth, known = graded.truth, graded.truth < len(graded.classes)
-    errors = {name: graded.error(name) for name in ("accuracy", "macro_f1", "balanced_accuracy")}
-    rates = {name: Rate(1 - error.value, error.worth) for name, error in errors.items()} | {"error": errors["accuracy"]}
-    rates |= conditional_rates(graded)
+    rates = rates_of(graded, "macro_f1", "balanced_accuracy")
     actual = np.bincount(truth)
     share, present = float(actual.max() / len(truth)), int((actual > 0).sum())
     return Metrics(
         count=len(truth),
-        log_loss=float(-np.log(np.maximum(graded.likelihoods[known], 1e-12)).mean()) if known.any() else None,
+        log_loss=float(graded.log_losses[known].mean()) if known.any() else None,
         calibration_error=Calibration(graded).error,
         intervals={name: rate.interval for name, rate in rates.items()},
-        per_class=per_class(graded, errors["accuracy"].worth / len(truth), frequencies),
+        per_class=per_class(graded, rates["error"].worth / len(truth), frequencies),
         commonest_class={
             "name": graded.names[actual.argmax()],
             "accuracy": share,

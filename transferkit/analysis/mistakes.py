@@ -1,6 +1,5 @@
 """`tk.ErrorAnalysis`: a model's mistakes as a ranked list of what to fix."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -51,10 +50,10 @@ class ErrorAnalysis(Result):
         self.mistake_count = len(wrong)
         self.sample = np.sort(np.random.default_rng(0).permutation(wrong)[:MOST_SHOWN])
         """The positions of the mistakes to look at."""
-        pairs = Counter(() if cases.is_number else ((cases.label(at), cases.answer(at)) for at in wrong.tolist()))
+        pairs = [] if cases.is_number else cases.confusions(wrong)
         self.pairs = [
             Pair(label, answer, count, count / len(wrong), (len(wrong) - count) / len(cases))
-            for (label, answer), count in pairs.most_common(MOST_PAIRS)
+            for (label, answer), count in pairs[:MOST_PAIRS]
         ]
         self.findings = sorted(themes.found_in_slices(cases), key=lambda each: -each.share)
         self.themes = [*self.findings, *themes.found_by_look(cases, self.findings)]

@@ -101,13 +101,11 @@ def _of_labels(graded: Graded, frequencies: Mapping[Any, Any]) -> LabelMetrics:
     if strange := [name for name in frequencies if name not in graded.classes]:
         raise TransferkitError(f"frequencies names {some(strange)}, but the labels are {some(graded.classes, 12)}.")
     truth, chosen = graded.truth == 1, graded.chosen
-    errors = {name: graded.error(name) for name in ("accuracy", "macro_f1")}
-    rates = {name: Rate(1 - error.value, error.worth) for name, error in errors.items()} | {"error": errors["accuracy"]}
-    rates |= metrics.conditional_rates(graded)
+    rates = metrics.rates_of(graded, "macro_f1")
     per_class: dict[str, Any] = {}
     for position, name in enumerate(graded.classes):
         share = {name: frequencies[name]} if name in frequencies else None
-        found = metrics.per_class(graded.one_label(position), errors["accuracy"].worth / len(graded), share)
+        found = metrics.per_class(graded.one_label(position), rates["error"].worth / len(graded), share)
         per_class |= {name: found[name]} if name in found else {}
     precisions = [own["average_precision"] for own in per_class.values() if own["count"]]
     return LabelMetrics(
@@ -116,7 +114,7 @@ def _of_labels(graded: Graded, frequencies: Mapping[Any, Any]) -> LabelMetrics:
         micro_f1=float(2 * (truth & chosen).sum() / mentions) if (mentions := truth.sum() + chosen.sum()) else 1.0,
         hamming_loss=float((truth != chosen).mean()),
         mean_average_precision=float(np.mean(precisions)) if precisions else None,
-        log_loss=float(-np.log(np.maximum(graded.likelihoods, 1e-12)).mean()),
+        log_loss=float(graded.log_losses.mean()),
         calibration_error=Calibration(graded).error,
         per_class=per_class,
         **metrics.values_of(rates),

@@ -90,7 +90,7 @@ def found_by_look(cases: Cases, findings: Sequence[Theme]) -> Iterator[Theme]:
 def _commonest(cases: Cases, positions: np.ndarray) -> str:
     if cases.is_number:
         return ""
-    ((label, answer), count), *_ = Counter((cases.label(at), cases.answer(at)) for at in positions).most_common(1)
+    ((label, answer), count), *_ = cases.confusions(positions)
     if 2 * count > len(positions):
         return f"mostly {label} taken for {answer}"
     return "mostly " + ", ".join(name for name, _ in Counter(map(cases.label, positions)).most_common(3))

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from transferkit.analysis import plots
-from transferkit.analysis.evidence import Comparison
+from transferkit.analysis.evidence import Alternative, value_text
 from transferkit.analysis.intervals import Rate
 from transferkit.analysis.objective import ERROR_NAMES
 from transferkit.results import Result, bar, formatter, grid, span
@@ -39,11 +39,11 @@ class ValidationCurve(Result):
         """The value with the least held-out error; of equals, the run's own."""
         return min(self.points, key=lambda point: (point.dev_error, point.value != self.own_value)).value
 
-    def comparisons(self) -> list[Comparison]:
+    def comparisons(self) -> list[Alternative]:
         own = next(point for point in self.points if point.value == self.own_value)
         source = "validation curve", self.metric
         return [
-            Comparison(self.setting, point.value, point.dev_error, own.value, own.dev_error, point.count, *source)
+            Alternative(self.setting, point.value, point.dev_error, own.value, own.dev_error, point.count, *source)
             for point in self.points
             if point is not own
         ]
@@ -65,7 +65,6 @@ class ValidationCurve(Result):
             marks = ", ".join(
                 mark for mark, value in (("this run", self.own_value), ("lowest", self.best)) if value == point.value
             )
-            value = f"{point.value:g}" if isinstance(point.value, float) else str(point.value)
             errors = show(point.train_error), show(point.dev_error), span(point.dev_interval, show)
-            rows.append([value, *errors, bar(point.dev_error, largest, 16), marks])
+            rows.append([value_text(point.value), *errors, bar(point.dev_error, largest, 16), marks])
         return "\n".join(grid(rows, ">>>><<"))

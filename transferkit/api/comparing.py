@@ -14,13 +14,12 @@ from transferkit import store
 from transferkit.analysis.cases import Cases
 from transferkit.analysis.comparison import Comparison, Entrant
 from transferkit.analysis.criteria import criterion, requirements
-from transferkit.analysis.graded import Graded
 from transferkit.analysis.objective import metric_for
 from transferkit.api import applying, inspecting
 from transferkit.api.originals import as_contents, originals
 from transferkit.api.run import Run
 from transferkit.errors import TransferkitError, counted, some
-from transferkit.split_names import CROSS_VALIDATION, DEV, HELD_OUT, TRAIN_DEV
+from transferkit.split_names import DEV, HELD_OUT
 from transferkit.targets import pick
 
 TIMED_INPUTS, ROUNDS = 5, 5
@@ -111,12 +110,9 @@ def _share_dev(runs: Sequence[Run], names: Sequence[str]) -> bool:
 
 
 def _unseen(run: Run, name: str) -> Cases:
-    tables = [
-        table for split, table in run.tables(name).items() if split in (CROSS_VALIDATION, HELD_OUT, TRAIN_DEV, DEV)
-    ]
-    if not tables:
+    if (graded := inspecting.unseen(run, name)) is None:
         raise TransferkitError(f"{run.name} has no held-out predictions. Give examples as data (--data).")
-    return inspecting.as_cases(run, name, Graded.joined(tables).decided(run.decisions[name]), HELD_OUT)
+    return inspecting.as_cases(run, name, graded, HELD_OUT)
 
 
 def _shared(found: Sequence[Cases]) -> tuple[list[Cases], list[str]]:

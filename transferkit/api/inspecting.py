@@ -66,6 +66,13 @@ def held_out(run: "Run", name: str, split: str | None = None) -> Cases:
     return as_cases(run, name, graded, wanted)
 
 
+def unseen(run: "Run", name: str) -> Graded | None:
+    """Every prediction for an example that its model had not seen, but for those of test."""
+    wanted = (CROSS_VALIDATION, HELD_OUT, TRAIN_DEV, DEV)
+    tables = [table for split, table in run.tables(name).items() if split in wanted]
+    return Graded.joined(tables).decided(run.decisions[name]) if tables else None
+
+
 def stored(run: "Run", name: str, split: str | None, usual: str | None) -> tuple[str, Graded]:
     tables, wanted = run.tables(name), _split_named(split) or usual
     if wanted is None or wanted not in tables:

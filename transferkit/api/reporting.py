@@ -22,7 +22,7 @@ def report(
     run: "Run", out: str | os.PathLike[str] | None, baseline_error: Any, split: str | None, tags: Any, data: Any
 ) -> Report:
     path = check_destination(out or run.path / store.REPORT)
-    if data is not None and isinstance(data, str | os.PathLike) and not os.path.exists(os.path.expanduser(data)):
+    if isinstance(data, str | os.PathLike) and not os.path.exists(os.path.expanduser(data)):
         raise TransferkitError(f"There is no {data}. Give the folder or the table that the run was fitted on.")
     diagnoses = unfolded(run.diagnose(mapping_or_text(baseline_error)), run.targets)
     corrections = run.corrections + ([] if tags is None else inspecting.tags_of(run, tags))
@@ -34,7 +34,7 @@ def report(
             name,
             labels=checks.get(name),
             diagnosis=diagnoses[name],
-            curves=[each for each in (run.studies.learning_curve(name), *run.studies.validation_curves(name)) if each],
+            curves=run.studies.curves(name),
             positive_class=run.rules(name).positive_class,
             **_held_out(run, name, split, corrections),
         )

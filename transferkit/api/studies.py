@@ -35,6 +35,10 @@ class Studies:
     def validation_curves(self, target: str) -> list[ValidationCurve]:
         return [found for setting in store.CURVE_SETTINGS if (found := self.find(setting).get(target))]
 
+    def curves(self, target: str) -> list[Curve | ValidationCurve]:
+        """All that have been measured."""
+        return [each for each in (self.learning_curve(target), *self.validation_curves(target)) if each]
+
     def find(self, name: str) -> dict[str, Any]:
         """By target."""
         file, kind = self.folder / f"{name}.json", Curve if name == LEARNING_CURVE else ValidationCurve

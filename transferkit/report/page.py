@@ -6,7 +6,6 @@ import shlex
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -74,10 +73,9 @@ class Section:
         assert self.errors is not None
         return plots.numbers(ax, self.errors.cases.graded.truth, self.errors.cases.graded.chosen)
 
-    @cached_property
+    @property
     def suspects(self) -> list[int]:
-        check = self.labels
-        return check.order[check.is_suspect[check.order]][:MOST_SUSPECTS].tolist() if check else []
+        return self.labels.suspect_order[:MOST_SUSPECTS].tolist() if self.labels else []
 
     @property
     def duplicates(self) -> list[dict[str, Any]]:

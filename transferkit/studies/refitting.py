@@ -1,6 +1,6 @@
 """A finished run's model, trained again from the pre-trained weights with less data or another setting."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -66,7 +66,13 @@ class Refitter:
             values = [self.backbone.check_tune_last(value) for value in values]
         values = list(dict.fromkeys([own, *values]))
         values = values if setting == "backbone" else sorted(values)
-        fits = list(zip(values, getattr(self, f"_against_{setting}")(values), strict=True))
+        against: dict[str, Callable[[Sequence[Any]], Iterator[Errors]]] = {
+            "regularization": self._against_regularization,
+            "weight_decay": self._against_weight_decay,
+            "tune_last": self._against_tune_last,
+            "backbone": self._against_backbone,
+        }
+        fits = list(zip(values, against[setting](values), strict=True))
         return {
             name: ValidationCurve(
                 setting,
