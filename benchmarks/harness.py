@@ -21,7 +21,7 @@ class Timing:
     output: str
 
 
-def timed(*command: object, cache: Path | None = None) -> Timing:
+def timed(*command: object, cache: Path | None = None, statuses: tuple[int, ...] = (0,)) -> Timing:
     """From launch until the process prints TRAINED or, failing that, exits."""
     with tempfile.TemporaryDirectory() as empty:
         environment = {
@@ -38,7 +38,7 @@ def timed(*command: object, cache: Path | None = None) -> Timing:
                 else:
                     lines.append(line)
             _, status, usage = os.wait4(process.pid, 0)
-        if status:
+        if os.waitstatus_to_exitcode(status) not in statuses:
             raise SystemExit(f"{command} failed")
         return Timing((finished or time.perf_counter()) - started, usage.ru_maxrss * 1024 / 1e9, "".join(lines))
 

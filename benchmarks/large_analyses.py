@@ -4,24 +4,14 @@ import argparse
 import tempfile
 from pathlib import Path
 
-import numpy as np
-import pools
+import workloads
 from harness import TRANSFERKIT, header, row, timed
-from PIL import Image
 
 SMALL = "--backbone", "resnet18", "--size", 32, "--depth", 5, "--pooling", "grid2", "--effort", "quick", "--views", 0
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data", type=Path)
-pictures, labels = pools.load(parser.parse_args().data, "digits").train
-generator = np.random.default_rng(0)
-
-
-def write_numbers(folder: Path, count: int) -> None:
-    """Three digits side by side make 1,000 classes."""
-    for position, rows in enumerate(generator.integers(len(labels), size=(count, 3))):
-        (home := folder / "".join(map(str, labels[rows]))).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(np.hstack(pictures[rows])).save(home / f"{position}.png", compress_level=1)
+write_numbers = workloads.numbers(parser.parse_args().data, 3)
 
 
 def measured(job: str, *command: object) -> None:
@@ -32,7 +22,7 @@ def measured(job: str, *command: object) -> None:
 with tempfile.TemporaryDirectory() as scratch:
     data, run = Path(scratch, "numbers"), Path(scratch, "run")
     for split, count in (("train", 10_000), ("dev", 100_000), ("../more/first", 30_000), ("../more/rest", 270_000)):
-        write_numbers(data / split, count)
+        write_numbers(data / split, count, count)
     header("Job", "Time", "Peak memory")
     measured("`fit`", "fit", data, "--out", run, "--head", "linear", "--regularization", 0.3, *SMALL)
     measured("`report`", "report", run)
