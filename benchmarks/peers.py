@@ -71,6 +71,7 @@ def fastai(task: Path) -> float:
 BEST = {
     "digits-50": (expert, {"epochs": 100, "batch_size": 25}),
     "digits-500": (expert, {}),
+    "digits-5000": (expert, {"epochs": 8, "batch_size": 64}),
     "letters-520": (expert, {}),
     "flowers-500": (fastai, {}),
 }

@@ -6,6 +6,7 @@ import transformers
 
 import transferkit as tk
 from transferkit.models import loading
+from transferkit.models.devices import Compute
 
 # fmt: off
 TIMM = [
@@ -111,3 +112,16 @@ def test_it_is_rebuilt_from_what_a_run_saves(backbone):
     batch = images(backbone, 1)
     rebuilt = loading.rebuild(short.describe(), loading.saved_state(short))
     torch.testing.assert_close(rebuilt(batch), short(batch))
+
+
+@pytest.mark.parametrize("name", ["convnext_atto", "convnext_tiny", "convnextv2_atto"])
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-4), ("auto", 0.05)])
+def test_the_fast_pass_gives_the_network_s_own_features(name, precision, tolerance):
+    torch.manual_seed(0)
+    backbone = tk.backbone(name, pretrained=False, size=32, depth=6)
+    for parameter in (each for each in backbone.parameters() if each.ndim == 1):
+        parameter.add_(torch.randn_like(parameter) / 3)  # Blocks start with a scale of next to nothing.
+    pictures = torch.randn(3, 3, 32, 32)
+    expected = backbone(pictures)
+    with Compute.choose("cpu", precision).frozen({}):
+        assert (backbone(pictures) - expected).norm() < tolerance * expected.norm()

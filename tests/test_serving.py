@@ -17,7 +17,7 @@ import httpx
 import pytest
 import soundfile
 from making import TINY, arrays, command, noisy
-from PIL import Image
+from PIL import Image, ImageOps
 from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
 from sound_and_text import SPECTROGRAM, sentences, tones, write_clips, write_rows
@@ -27,9 +27,13 @@ import transferkit as tk
 FIXED = {"depth": "all", "tune_last": 1, "views": 0, "device": "cpu"}
 
 
-@contextlib.contextmanager
 def serving(run, *options, **environment):
-    arguments = [sys.executable, "-m", "transferkit", "serve", *map(str, (run, "--port", 0, *options))]
+    return started("-m", "transferkit", "serve", run, "--port", 0, *options, **environment)
+
+
+@contextlib.contextmanager
+def started(*words, **environment):
+    arguments = [sys.executable, *map(str, words)]
     environment = {**os.environ, "XDG_STATE_HOME": str(Path("state").absolute()), **environment}
     with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, env=environment) as process:
         try:
@@ -85,6 +89,7 @@ def test_it_answers_as_the_run_does_and_names_the_model(run, server):
         ({"files": [("file", ("a.png", b"a"))] * 257}, 413, "256"),
         ({"files": {"picture": ("a.png", BAR)}}, 422, "field called `file`"),
         ({"files": {"file": ("a.png", BAR)}, "params": {"top_k": "0"}}, 422, "top_k"),
+        ({"files": {"file": ("a.png", BAR)}, "params": {"window": "2"}}, 422, "no parameter 'window'"),
         ({"json": {"text": "hello"}}, 415, "multipart"),
         ({"content": b"--", "headers": {"Content-Type": "multipart/form-data"}}, 400, "boundary"),
         ({"files": {"file": ("a.png", BAR)}, "headers": {"Origin": "http://site.invalid"}}, 403, "other sites"),
@@ -193,6 +198,7 @@ def test_text_comes_as_json_and_stays_text_in_the_log(small):
         for body, status in (({"text": 3}, 422), ({"text": "a" * 100_001}, 413), ({"text": " "}, 422)):
             assert client.post("/predict", json=body).status_code == status
         assert send(client, BAR).status_code == 415
+        assert "a table" in send(client, ("texts.csv", Path("texts.csv").read_bytes())).json()["detail"]
         logged = Path("log/inputs.csv").read_bytes()
         Path("log/inputs.csv").write_text("text", encoding="utf-16")
         assert client.post("/predict", json={"text": "we saw"}).status_code == 200
@@ -200,3 +206,15 @@ def test_text_comes_as_json_and_stays_text_in_the_log(small):
     assert [each["label"] for each in answer["predictions"]] == [each["label"] for each in run.predict(sent)]
     assert "\n=1+1" not in Path("log/inputs.csv").read_text(encoding="utf-8")
     assert [row["text"] for row in run.predict("log/inputs.csv")] == sent
+
+
+def test_a_script_serves_several_tasks_through_its_own_step():
+    pictures, shapes = arrays(10)
+    labels = {"shape": shapes, "size": [float(each.mean()) for each in pictures]}
+    run = tk.fit(pictures, labels, out="run", preprocess=ImageOps.invert, **TINY | FIXED)
+    script = "import PIL.ImageOps, transferkit; "
+    script += "transferkit.serve('run', port=0, preprocess=PIL.ImageOps.invert, log_inputs='log')"
+    with started("-c", script) as client:
+        (served,), own = send(client, encoded(pictures[0])).json()["predictions"], run.predict(pictures[:1])[0]
+    assert (served["shape"], served["size"]) == (own["shape"], pytest.approx(own["size"], rel=1e-4))
+    assert f"shape={own['shape']};size=" in Path("log/inputs.csv").read_text()

@@ -16,6 +16,7 @@ from scipy.io import wavfile
 from sound_and_text import PITCHES, SPECTROGRAM, tone, tones, write_clips, write_rows
 
 import transferkit as tk
+from transferkit.api.originals import originals
 from transferkit.data import windows
 from transferkit.data.labelled import Labelled
 from transferkit.inputs import audio
@@ -293,3 +294,10 @@ def test_tuned_layers_cache_clips_of_unequal_length_and_can_be_refitted(small, m
     again = tk.fit("data", **settings)
     np.testing.assert_allclose(again.predict("data").scores, first.predict("data").scores, atol=1e-5)
     assert tk.load(first.path).learning_curve(2, 1).points[-1].dev_error < 0.2
+
+
+def test_stretches_that_all_start_at_zero_are_found_again_for_the_report():
+    clips, labels = tones(4)
+    paths = write_clips("clips", clips, labels)
+    write_rows("clips.csv", path=paths, start=[0] * len(paths), end=[0.1] * len(paths), label=labels)
+    assert len(originals(tk.fit("clips.csv", tune_last=1, **SPECTROGRAM), range(6))) == 6

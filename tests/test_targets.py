@@ -271,3 +271,14 @@ def test_the_callbacks_follow_one_of_several_targets(tune_last):
     assert levels.history[-1].errors["dev"] == pytest.approx(logged["val_mean_absolute_error/level"], rel=0.02)
     assert (sizes.curve.metric, other_sizes.curve.metric) == ("mean_absolute_error", "error")
     assert set(tk.save_run(model, data, "run").metrics["dev"]) == set(data.targets)
+
+
+def test_several_tasks_and_numbers_are_exported_with_the_same_answers(joint):
+    pictures = tinted(2, seed=7)[0]
+    for own, other in zip(joint.export("export").predict(pictures), joint.predict(pictures), strict=True):
+        assert own == pytest.approx(other, abs=2e-3)
+
+
+def test_predicted_numbers_can_be_analysed_as_anyone_s(meter):
+    clips, pitches = pitched(30, 5)
+    assert tk.LabelCheck([5_000, *pitches[1:]], meter.predict(clips)).order[0] == 0

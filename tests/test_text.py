@@ -148,3 +148,14 @@ def test_ngrams_ignore_case_and_spacing_and_have_unit_length(content):
     found = text.ngrams(content.lower())
     assert np.linalg.norm(found) == pytest.approx(1, abs=1e-5)
     assert (text.ngrams(f"\t{content}  ") == found).all()
+
+
+def test_a_training_text_in_other_case_is_not_new_and_its_table_is_not_overwritten(small):
+    texts, labels = sentences(10)
+    write_rows("texts.csv", text=texts, label=labels)
+    before = Path("texts.csv").read_bytes()
+    run = tk.fit("texts.csv", out="run", backbone=small("bert"), tune_last=1)
+    with pytest.warns(tk.DataWarning, match="30 of these 30 texts were also in training"):
+        run.evaluate([text.upper().replace(" ", "  ") for text in texts], labels)
+    assert command("predict", "run", "a new text", "--out", "texts.csv").returncode == 2
+    assert Path("texts.csv").read_bytes() == before

@@ -1,5 +1,6 @@
 """From scores to answers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +30,14 @@ class Decision:
 
     def abstains(self, scores: np.ndarray) -> np.ndarray:
         return self.confidences(scores).astype(float) < (self.least_confidence or 0)
+
+    def rule(self, names: Sequence[str]) -> str | None:
+        """Its threshold for one class, in words."""
+        if self.positive is None or self.threshold is None:
+            return None
+        if self.threshold > 1:
+            return f"never predicts {names[self.positive]}"
+        return f"predicts {names[self.positive]} from a probability of {self.threshold:.3g}"
 
     def _preferences(self, scores: np.ndarray) -> np.ndarray:
         if self.threshold is None:

@@ -11,6 +11,7 @@ SPLIT_NAMES = {
 
 TRAIN_ONLY = "train_only"
 """In a user's table, training examples that are never held out."""
+LEFT_OUT = "left_out"
 SYNTHETIC = "synthetic"
 """In a run's files, the training examples that were drawn from fonts to join a user's own."""
 

@@ -165,7 +165,7 @@ def write_csv(file: TextIO, parts: Iterable[Columns], separator: str = ",", head
 
 def write_table(path: Path, parts: Iterable[Columns]) -> None:
     """Write the parts one after another, in the format that the name asks for."""
-    with replacing(path) as temporary:
+    with replacing(path.expanduser()) as temporary:
         if path.suffix.lower() == ".parquet":
             _write_parquet(temporary, parts)
         else:

@@ -171,7 +171,12 @@ def _better_features(gap: str, setup: Setup) -> Iterator[Ranked]:
     if gap == BIAS or own["tune_last"] == 1:
         more = min(setup.layers, own["tune_last"] + 2)
         yield from _untried(
-            gap, setup, "tune_last", more, 0.4 if gap == BIAS else 0.12, "more layers adapt to your data"
+            gap,
+            setup,
+            "tune_last",
+            more,
+            0.4 if gap == BIAS else 0.12,
+            "more layers adapt to your data, in a slower fit",
         )
     if automatic and own["effort"] != "thorough":
         effort, share = ("standard", 0.15) if own["effort"] == "quick" else ("thorough", 0.09)

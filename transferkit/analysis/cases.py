@@ -99,7 +99,8 @@ class Cases:
         for name, values in {"ids": ids, "embeddings": embeddings, **columns}.items():
             if values is not None and len(values) != len(graded):
                 raise TransferkitError(f"There are {len(graded):,} labels, and {len(values):,} {name}. Give one each.")
-        named = [graded.names[at] for at in graded.truth.tolist()] if graded.truth.ndim == 1 else None
+        has_classes = graded.truth.ndim == 1 and graded.truth.dtype.kind != "f"
+        named = [graded.names[at] for at in graded.truth.tolist()] if has_classes else None
         roster = Roster([str(each) for each in ids], own.heading if own else "path", columns, embeddings)
         return cls(replace(graded, rows=np.arange(len(graded))), replace(roster, labels=named))
 

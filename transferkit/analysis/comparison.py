@@ -99,6 +99,11 @@ class Comparison(Result):
         if self.really_better:
             others = ", and than the rest" if len(self.runs) > 2 else ""
             return f"Choose {self.winner}. It is really better than {rival} ({chance}){others}."
+        if self.runs[0].scores[self.optimize] == self.runs[1].scores[self.optimize]:
+            why = "" if self._is_number else f" {self.winner} comes first by log loss."
+            return (
+                f"{self.winner} and {self.runs[1].run} tie on {spoken(self.optimize)}.{why} More examples could tell."
+            )
         return f"{self.winner} leads, but is not clearly better than {rival} ({chance}). More examples could tell."
 
     def to_dict(self) -> dict[str, Any]:

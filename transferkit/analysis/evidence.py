@@ -8,7 +8,7 @@ from typing import Any
 from transferkit.analysis.intervals import USUAL_VARIATION, Z_ONE_SIDED_95
 from transferkit.results import ABSOLUTE_ERROR, formatter
 
-SEARCH = "in the search"
+SEARCH = "in the search, which goes by a clear lead in loss"
 
 Trial = Mapping[str, Any]
 

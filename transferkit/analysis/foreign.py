@@ -28,6 +28,8 @@ def grade(labels: Any, predicted: Any, groups: Any = None, classes: Sequence[Any
     """`predicted` holds labels, a row of scores per example, the second of two classes' scores, or `tk.Predictions`."""
     if isinstance(getattr(predicted, "decision", None), LabelsDecision):
         return _grade_sets(labels, predicted, groups, classes)
+    if isinstance(getattr(predicted, "decision", None), NumberDecision):
+        return grade_numbers(labels, predicted, groups)
     raw = _array(labels)
     if raw.ndim == 2 and raw.shape[1] > 1 and raw.dtype.kind in "biuf" and np.isin(raw, (0, 1)).all():
         return _grade_sets(raw, predicted, groups, classes)

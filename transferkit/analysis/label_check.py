@@ -14,6 +14,7 @@ from transferkit.analysis.cases import Cases
 from transferkit.analysis.oddities import Oddities
 from transferkit.errors import counted, some
 from transferkit.results import Result, grid, percent, wrap
+from transferkit.split_names import LEFT_OUT
 from transferkit.tables import write_table
 
 ODDS = 10
@@ -116,6 +117,8 @@ class LabelCheck(Result):
         if (splits := self.cases.roster.splits) and len({splits[row] for row in self.cases.rows}) > 1:
             counts = Counter(splits[row] for row in self.cases.rows[self.is_suspect])
             text += ": " + ", ".join(f"{count:,} in {split}" for split, count in counts.most_common())
+        if self.suspect_count < self.cases.wrong.sum() / 2 and not self.cases.is_number:
+            text += ", though with so many other mistakes, some of these will be the model's own"
         patterns = {
             "concentrated": f"They are concentrated: {'; '.join(self.concentrations)}. "
             "Look for a common cause; a part that is hard for the model shows this way too.",
@@ -142,7 +145,7 @@ class LabelCheck(Result):
         text += f"; {across:,} across splits" * bool(across) + f"; {conflicting:,} under another label" * bool(
             conflicting
         )
-        leaking = any(each["across_splits"] and "left_out" not in each["splits"] for each in pairs)
+        leaking = any(each["across_splits"] and LEFT_OUT not in each["splits"] for each in pairs)
         return text + "." + " Those across splits flatter the score: drop one of each." * leaking
 
     @property

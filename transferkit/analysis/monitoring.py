@@ -108,6 +108,7 @@ class Drift(Result):
         rows = [
             [name, percent(each.value), percent(each.limit), "drifted" * each.is_past]
             for name, each in self.signals.items()
+            if name != "inverted" or each.value  # Only characters can be.
         ]
         return "\n".join(
             [wrap(self.explanation), *(grid([["", "measured", "limit", ""], *rows], "<>><") if rows else ())]

@@ -49,7 +49,9 @@ def not_checked(ladder: Ladder) -> dict[str, str]:
         MISMATCH: "Give train_dev, held out of the training data. Until then any mismatch counts as variance."
         if own_dev
         else "Give a dev set drawn from the data that the model will meet in use.",
-        DEV_OVERFIT: "Give a test set." if TEST not in rates else "It needs dev and test sets from one source.",
+        DEV_OVERFIT: "Give a test set, as test (--test in a fit)."
+        if TEST not in rates
+        else "It needs dev and test sets from one source.",
     }
     missing = {name: ways[name] for name in GAPS if name not in ladder.gaps}
     if DEV in rates and TEST in rates and ladder.likeness is None:

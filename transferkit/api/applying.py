@@ -19,7 +19,7 @@ from transferkit.data import splits, windows
 from transferkit.data.answers import Answers
 from transferkit.data.contents import Contents, report_unreadable
 from transferkit.data.correcting import corrected
-from transferkit.data.examples import Example, columns_of, metadata_names, weights_of
+from transferkit.data.examples import Example, columns_of, metadata_names, starts_of, weights_of
 from transferkit.data.listed import Reading
 from transferkit.data.recognition import contents_of, input_type
 from transferkit.data.sources import read_labelled, read_unlabelled
@@ -81,6 +81,8 @@ def evaluate(
     found = {}
     for name, own in cases(run, data, split, **options).items():
         shares = frequencies
+        if rule := run.decisions[name].rule(run.targets[name].names):
+            say(f"{run.name} {rule}.")
         if isinstance(frequencies, Mapping) and len(run.targets) > 1:
             shares = {key: share for key, share in frequencies.items() if str(key) in run.targets[name].names} or None
         is_audited = run.recipe.audit_by or any(each is not None for each in auditing.values())
@@ -137,7 +139,7 @@ def cases(
         np.concatenate(embeddings) if describing else None,
         contents.properties(rows.tolist()) if describing else {},
         digests=contents.keys,
-        starts=starts if any(starts := [example.start for example in examples]) else None,
+        starts=starts_of(examples),
     )
     units, _ = splits.find_units(list(map(contents.kinship, rows)), [groups[row] for row in rows], 0)
     own, found = weights_of([examples[row] for row in rows], recipe.weight_column), {}
@@ -165,7 +167,7 @@ def _corrections(run: "Model", data: Any, given: Any) -> list[Correction]:
 def _unflattering(run: "Model", contents: Contents, rows: list[int], new: bool) -> np.ndarray:
     """Say if the run knows some of these examples; with `new`, leave those out."""
     trained, known = run.trained_on()
-    others = [row for row in rows if contents.keys[row] not in trained]
+    others = [row for row in rows if trained.isdisjoint((contents.keys[row], contents.kinship(row)))]
     if new and not others:
         raise TransferkitError(f"{run.name} trained on all of these {contents.noun}s. Give others.")
     if seen := len(rows) - len(others):

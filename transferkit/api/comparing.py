@@ -66,6 +66,9 @@ def compare(
         )
     if data is None and not split and any(run.record["automatic"] for run in opened):
         remarks.append("These examples also chose settings, which flatters a run that searched more.")
+    for run, name in zip(opened, names, strict=True):
+        if rule := run.decisions[name].rule(run.targets[name].names):
+            remarks.append(f"{run.name} is judged as it answers: it {rule}.")
     timed = (
         _latencies(opened, shared[0] if data is None else None)
         if "latency" in (wanted, *(each.name for each in limits))
@@ -131,7 +134,9 @@ def _shared(found: Sequence[Cases]) -> tuple[list[Cases], list[str]]:
         replace(cases, graded=cases.graded.part(np.array([own[key] for key in agreed])))
         for cases, own in zip(found, places, strict=True)
     ]
-    return parts, [remark] if len(agreed) < len(keys) else []
+    copies = min(len(cases) - len(own) for cases, own in zip(found, places, strict=True))
+    remarks = [remark] * (len(agreed) < len(keys))
+    return parts, remarks + [f"Copies count once, which leaves out {counted(copies, 'example')}."] * bool(copies)
 
 
 def _latencies(runs: Sequence[Run], cases: Cases | None) -> dict[str, dict[str, float]]:

@@ -13,6 +13,7 @@ import numpy as np
 
 from transferkit import __version__, store
 from transferkit.analysis.graded import Graded
+from transferkit.api import inspecting
 from transferkit.api.model import Export
 from transferkit.api.originals import as_contents, originals
 from transferkit.data.contents import Contents
@@ -26,7 +27,7 @@ from transferkit.inference.exported import Exported
 from transferkit.inputs.kinds import IMAGE
 from transferkit.progress import say
 from transferkit.results import percent
-from transferkit.split_names import CROSS_VALIDATION, DEV, HELD_OUT, TRAIN, TRAIN_DEV
+from transferkit.split_names import TRAIN
 from transferkit.targets import Classes, Number, spans
 
 if TYPE_CHECKING:
@@ -146,20 +147,13 @@ def _try_int8(
     run: "Run", folder: Path, record: dict[str, Any], exact: Exported, training: dict[int, Any], data: Any
 ) -> dict[str, Any]:
     """What int8 changes in each example's outputs is added to that example's held-out scores."""
-    tables = {
-        name: Graded.joined(own).decided(run.decisions[name])
-        for name in run.targets
-        if (
-            own := [
-                table
-                for split, table in run.tables(name).items()
-                if split in (DEV, TRAIN_DEV, CROSS_VALIDATION, HELD_OUT)
-            ]
-        )
-    }
+    tables = {name: table for name in run.targets if (table := inspecting.unseen(run, name))}
     rows = _sample(sorted({row for table in tables.values() for row in np.asarray(table.rows).tolist()}), FOR_INT8)
     if len(inputs := originals(run, rows, data) if len(rows) >= FEWEST_FOR_INT8 else {}) < FEWEST_FOR_INT8:
-        return {"kept": False, "why": f"it needs {FEWEST_FOR_INT8} held-out examples to be judged"}
+        return {
+            "kept": False,
+            "why": f"it needs {FEWEST_FOR_INT8} held-out examples to be judged, as from a larger dev set",
+        }
     say("Trying int8.")
     scales, rows = as_contents(run, list(training.values())), sorted(inputs)
     parts = np.array_split(np.arange(len(training)), -(-len(training) // 8))

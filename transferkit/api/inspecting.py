@@ -77,8 +77,9 @@ def stored(run: "Run", name: str, split: str | None, usual: str | None) -> tuple
     tables, wanted = run.tables(name), _split_named(split) or usual
     if wanted is None or wanted not in tables:
         cause = f"split={split!r}" if split else "This needs held-out examples"
+        how = f" Fit again with --{wanted} DATA." if wanted in (DEV, TEST) else ""
         raise (TransferkitError if split else NothingHeldOutError)(
-            f"{cause}, but the run has predictions only for {some(tables)}."
+            f"{cause}, but the run has predictions only for {some(tables)}.{how}"
         )
     return wanted, tables[wanted].decided(run.decisions[name])
 

@@ -59,8 +59,11 @@ class Model(Result):
 
     def check_current(self) -> None:
         """Refuse to go on if the folder has been overwritten since it was opened."""
-        if store.read_versioned(self.path, store.EXPORT) != self.record:
+        if self._stored_record() != self.record:
             raise TransferkitError(f"{self.path} has been overwritten since it was opened. Load it again.")
+
+    def _stored_record(self) -> dict[str, Any]:
+        return store.read_versioned(self.path, store.EXPORT)
 
     def trained_on(self) -> tuple[frozenset[str], set[str]]:
         """The digests of the examples that it is known to have trained on, and their groups."""

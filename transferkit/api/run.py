@@ -39,6 +39,7 @@ from transferkit.data.contents import Step
 from transferkit.decision import Decision
 from transferkit.errors import TransferkitError, some
 from transferkit.inputs.kinds import TEXT
+from transferkit.inputs.text import kinship
 from transferkit.predictions import Predictions
 from transferkit.recipe import DECISION_SETTINGS, THRESHOLD_RULES, Recipe
 from transferkit.results import ByTarget
@@ -141,7 +142,8 @@ class Run(Model):
     def trained_on(self) -> tuple[frozenset[str], set[str]]:
         training = [split == TRAIN for split in self.examples["split"]]
         groups = set(compress(self.examples["group"], training)) - {None}
-        return self.backbone.tuned_on.union(compress(self.examples["digest"], training)), groups
+        texts = compress(self.examples["id"], training) if self.record["input"] == TEXT else ()
+        return self.backbone.tuned_on.union(compress(self.examples["digest"], training), map(kinship, texts)), groups
 
     @property
     def step(self) -> Step | None:
@@ -330,9 +332,8 @@ class Run(Model):
         vars(self).pop("identifier", None)
         return self.decisions[name]
 
-    def check_current(self) -> None:
-        if store.read_record(self.path) != self.record:
-            raise TransferkitError(f"{self.path} has been overwritten since this run was opened. Load it again.")
+    def _stored_record(self) -> dict[str, Any]:
+        return store.read_record(self.path)
 
     @cached_property
     def _findings(self) -> dict[str, Findings]:

@@ -18,7 +18,7 @@ from transferkit.analysis.monitoring import Reference, answer_columns
 from transferkit.api import describing, findings
 from transferkit.api.reopening import Kept
 from transferkit.api.run import Run
-from transferkit.data.examples import columns_of, metadata_names
+from transferkit.data.examples import columns_of, metadata_names, starts_of
 from transferkit.data.labelled import Labelled
 from transferkit.errors import first_line
 from transferkit.inference.predictor import Predictor
@@ -174,7 +174,7 @@ def _example_columns(labelled: Labelled) -> dict[str, Any]:
         "unit": labelled.units,
         "digest": labelled.contents.keys,
     } | ({} if labelled.weights is None else {"weight": labelled.weights})
-    if any(starts := [example.start for example in examples]):
+    if starts := starts_of(examples):
         own["stretch_start"] = starts
     # Tables for train and dev may give one column different types, so all are kept as text.
     columns = columns_of(examples, metadata_names(examples))

@@ -1,5 +1,6 @@
 """What a fit chose and how well it does, in a few lines."""
 
+from operator import itemgetter
 from typing import TYPE_CHECKING
 
 from transferkit.analysis import wording
@@ -85,6 +86,12 @@ def _results(run: "Run", name: str) -> list[str]:
             # The best of many candidates on the same examples owes something to luck.
             if record["automatic"] and split == record["chosen_on"]:
                 lines.append("  and optimistic, since they also chose the settings")
+    trials = [each for each in record["trials"] if each["stage"] == "tuning"]
+    if run.recipe.epochs and trials and (error := unfolded(trials[0]["error"], run.targets)[name]) is not None:
+        shows, tuned = formatter(metric), unfolded(min(trials[1:], key=itemgetter("loss"))["error"], run.targets)[name]
+        lines.append(
+            f"Gradient steps took the {ERROR_NAMES[metric]} in their trial from {shows(error)} to {shows(tuned)}"
+        )
     also = metric if metric in ("balanced_accuracy", "macro_f1", "weighted_error") else None
     also = also or ("macro_f1" if isinstance(target, Labels) else None)
     if len(metrics) == 1:
@@ -115,16 +122,13 @@ def thresholds(run: "Run", name: str) -> list[str]:
         pairs = zip(names, decision.thresholds, strict=True)
         listed = some((f"{label} {f'{least:.3g}' if least <= 1 else 'never'}" for label, least in pairs), 12)
         lines.append(wrap(f"Gives each label from a probability of: {listed}"))
-    if decision.positive is not None and decision.threshold is not None:
-        positive = names[decision.positive]
-        lines.append(
-            f"Predicts {positive} from a probability of {decision.threshold:.3g}"
-            if decision.threshold <= 1
-            else f"Never predicts {positive}"
-        )
-        if own := held_out and held_out["per_class"].get(positive):
+    if rule := decision.rule(names):
+        lines.append(rule[0].upper() + rule[1:])
+        if own := held_out and held_out["per_class"].get(names[decision.positive or 0]):
             counting = ", counting its guesses where it abstains" * (decision.least_confidence is not None)
             lines.append(f"  held-out precision {percent(own['precision'])}, recall {percent(own['recall'])}{counting}")
+        if asked := [each for each in run.rules(name).threshold_rules if each != "threshold"]:
+            lines.append(f"  with a margin, so that {asked[0]} also holds on new examples; `threshold` sets it by hand")
     if (least := decision.least_confidence) is not None:
         lines.append(f"Abstains below a confidence of {least:.4g}" if least <= 1 else "Abstains on everything")
         if held_out and held_out["answered_error"] is not None:

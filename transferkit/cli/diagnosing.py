@@ -85,7 +85,7 @@ def diagnose(
     show(result, as_json)
     diagnoses, panels = unfolded(result, run.targets), []
     for name, diagnosis in diagnoses.items():
-        curves = [each for each in (run.studies.learning_curve(name), *run.studies.validation_curves(name)) if each]
+        curves = run.studies.curves(name)
         panels += [titled(name if len(diagnoses) > 1 else None, each) for each in (diagnosis, *curves)]
         change = next((each for each in diagnosis.advice if each.settings), None)
         if change and run.recipe.data and not as_json:

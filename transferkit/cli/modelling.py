@@ -99,7 +99,8 @@ def predict(
     """Answer for files, folders, a table's rows or texts in quotes."""
     from transferkit import tables
 
-    check_output(out, inputs, (".csv", ".tsv", ".txt", ".parquet", ""))
+    model = open_model(**opening)
+    check_output(out, [*inputs, *model.recipe.locations], (".csv", ".tsv", ".txt", ".parquet", ""))
     readable = []
 
     def columns(part: Any) -> dict[str, Any]:
@@ -108,7 +109,7 @@ def predict(
 
     parts = map(
         columns,
-        open_model(**opening).predict_batches(
+        model.predict_batches(
             located(inputs), top_k=top_k, classes=classes, max_novelty=max_novelty, window=window, hop=hop
         ),
     )
@@ -131,8 +132,9 @@ def embed(inputs: tuple[str, ...], window: float | None, hop: float | None, out:
     """Write the features that a run's head sees."""
     from transferkit.api.embeddings import write_embeddings
 
-    check_output(out, inputs, (".parquet", ".csv", ".tsv", ".npy"))
-    write_embeddings(out, open_model(**opening).embed_batches(located(inputs), window=window, hop=hop))
+    model = open_model(**opening)
+    check_output(out, [*inputs, *model.recipe.locations], (".parquet", ".csv", ".tsv", ".npy"))
+    write_embeddings(out, model.embed_batches(located(inputs), window=window, hop=hop))
 
 
 @click.command()

@@ -234,7 +234,7 @@ class Texts(Contents):
         return self._stepped(row, _from_step, decoded) if self.step else decoded
 
     def _describe(self, row: int, decoded: str) -> tuple[str, float, int]:
-        self._folded[row] = xxhash.xxh3_128_hexdigest(" ".join(decoded.casefold().split()).encode())
+        self._folded[row] = text.kinship(decoded)
         return xxhash.xxh3_128_hexdigest(decoded.encode()), len(decoded), len(decoded)
 
 

@@ -41,6 +41,12 @@ def metadata_names(examples: Sequence[Example]) -> list[str]:
     return list(dict.fromkeys(name for example in examples for name in example.metadata or ()))
 
 
+def starts_of(examples: Sequence[Example]) -> list[float | None] | None:
+    """None unless some are stretches of recordings."""
+    starts = [example.start for example in examples]
+    return starts if any(start is not None for start in starts) else None
+
+
 def weights_of(examples: Sequence[Example], column: str | None) -> np.ndarray | None:
     """None if no example has that column."""
     names = [name for name in metadata_names(examples) if column and column_key(name) == column_key(column)]

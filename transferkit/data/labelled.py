@@ -12,7 +12,7 @@ import numpy as np
 import xxhash
 
 from transferkit.corrections import Correction, read_corrections
-from transferkit.data import splits
+from transferkit.data import reduced, splits
 from transferkit.data.answers import Answers
 from transferkit.data.class_weights import class_weights
 from transferkit.data.contents import Contents, Sounds, Step, report_unreadable
@@ -26,11 +26,10 @@ from transferkit.data.synthesis import mixing
 from transferkit.data.synthesis.drawing import Synthesis
 from transferkit.errors import TransferkitError, counted, excerpt, note, some
 from transferkit.recipe import FONTS, Recipe
-from transferkit.split_names import DEV, SPLITS, SYNTHETIC, TEST, TRAIN, TRAIN_DEV
+from transferkit.split_names import DEV, LEFT_OUT, SPLITS, SYNTHETIC, TEST, TRAIN, TRAIN_DEV
 from transferkit.targets import Classes, Number, Targets, known, label_headings
 
 FEWEST_TO_CHOOSE = 20
-LEFT_OUT = "left_out"
 
 
 class Labelled:
@@ -64,6 +63,8 @@ class Labelled:
         self.contents: Contents = contents_of(
             self.examples, kind, deterministic=recipe.deterministic, step=step, sample_rate=recipe.sample_rate
         )
+        if isinstance(self.contents, Pictures):
+            self.contents.keeps_reduced = reduced.have_room(len(self.examples))
         self.weights = weights_of(self.examples, recipe.weight_column)
         if recipe.weight_column and self.weights is None:
             others = some(metadata_names(self.examples), 12) or "none"
@@ -137,13 +138,13 @@ class Labelled:
         return len(self.rows(DEV)) > 0 and DEV not in self.drawn and not len(self.rows(TRAIN_DEV))
 
     def digests(self, rows: np.ndarray) -> frozenset[str]:
-        return frozenset(self.contents.keys[row] for row in rows)
+        return frozenset(key for row in rows for key in (self.contents.keys[row], self.contents.kinship(row)))
 
     def mark_seen(self, digests: frozenset[str]) -> None:
         """Layers that were tuned on an example know its label, so it may train again but never judge."""
         if not digests:
             return
-        seen = [key in digests for key in self.contents.keys]
+        seen = [key in digests or self.contents.kinship(row) in digests for row, key in enumerate(self.contents.keys)]
         learnt = np.isin(self.units, self.units[seen])
         self.unseen = self.unseen & ~learnt
         self.splits[~self.unseen & (self.splits != TRAIN)] = LEFT_OUT

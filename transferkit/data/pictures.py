@@ -8,6 +8,7 @@ import numpy as np
 import xxhash
 from PIL import Image
 
+from transferkit.data import reduced
 from transferkit.data.contents import Contents
 from transferkit.data.examples import Example
 from transferkit.data.memory import Draw, as_item
@@ -19,6 +20,8 @@ from transferkit.inputs.kinds import IMAGE
 
 class Pictures(Contents):
     kind = IMAGE
+    keeps_reduced = False
+    """Whether large files go through the cache, as suits those that train and are read again and again."""
 
     def __init__(self, examples: Sequence[Example], **options: Any) -> None:
         super().__init__(examples, **options)
@@ -85,6 +88,8 @@ class Pictures(Contents):
             # At full size, since a crop needs the detail that reducing would lose.
             whole = Image.fromarray(image.decode(item, None))
             return self._stepped(row, lambda result: image.decode(as_item(result), size), whole)
+        if self.keeps_reduced and isinstance(item, str) and size <= image.REDUCED_SIDE:
+            return reduced.decode(item)
         if not self.prepared:
             return image.decode(item, size)
         if not (_is_prepared(item) and item.ndim in (2, 3) and np.isfinite(item).all()):

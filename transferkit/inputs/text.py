@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from transferkit.errors import TransferkitError, UnreadableError, first_line
 from transferkit.files import read_text
@@ -51,3 +52,8 @@ def ngrams(text: str) -> np.ndarray:
     counts = np.bincount((hashes >> 1) % NGRAM_WIDTH, (hashes & 1) * 2 - 1, NGRAM_WIDTH)
     # The root keeps the commonest letters from drowning the rest.
     return (np.sign(counts) * np.sqrt(np.abs(counts) / max(np.abs(counts).sum(), 1))).astype(np.float32)
+
+
+def kinship(text: str) -> str:
+    """A digest that texts share if they differ only in case and spacing, as they do to an uncased model."""
+    return xxhash.xxh3_128_hexdigest(" ".join(text.casefold().split()).encode())

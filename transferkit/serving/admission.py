@@ -71,11 +71,13 @@ def decode(model: Model, inputs: list[Input]) -> None:
     for each in (each for each in inputs if each.error is None):
         try:
             if kind == IMAGE:
-                each.decoded = image.decode(each.sent, model.predictor.size)
+                each.decoded = image.decode(each.sent, None if model.step else model.predictor.size)
             elif kind == AUDIO:
                 each.decoded = audio.decode(each.sent)
             elif each.sent is not None and kind_of(each.name) in (IMAGE, AUDIO):
                 each.error = "not text"
+            elif each.sent is not None and each.name.lower().endswith((".csv", ".tsv", ".parquet")):
+                each.error = "a table, whose texts are to be sent as a list in JSON"
             else:
                 each.decoded = text.decode(text.Text(each.name if each.sent is None else as_text(each.sent, "it")))
         except TransferkitError as error:

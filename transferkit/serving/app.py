@@ -127,6 +127,8 @@ def create(service: Service, door: Door) -> FastAPI:
 
     async def answer(request: Request) -> Response:
         served, query = service.current, request.query_params
+        if strange := query.keys() - {"top_k", "classes"}:
+            raise RefusalError(422, f"There is no parameter {min(strange)[:20]!r}. Use top_k or classes.")
         if not (top_k := query.get("top_k", "1")).isdecimal() or not int(top_k[:6]) > 0:
             raise RefusalError(422, f"top_k={top_k[:20]!r} is not allowed. Use a number from 1.")
         allowed = applying.allowed_outputs(served.model.targets, query.get("classes"))
@@ -267,5 +269,5 @@ def _texts(sent: Any) -> list[Input]:
     texts = sent.get("text", sent.get("texts")) if isinstance(sent, dict) else None
     texts = [texts] if isinstance(texts, str) else texts
     if not (isinstance(texts, list) and texts and all(isinstance(each, str) for each in texts)):
-        raise RefusalError(422, 'Send {"text": "..."}, or a list of texts under that name.')
+        raise RefusalError(422, 'Send {"text": "..."}, or {"text": ["...", "..."]}.')
     return [*map(Input, texts)]

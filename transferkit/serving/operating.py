@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 import socket
+from collections.abc import Callable
 from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
@@ -29,8 +30,13 @@ def serve(
     log_gigabytes: float = LOG_GIGABYTES,
     max_megabytes: float = MEGABYTES,
     queue: int = QUEUE,
+    module: Any = None,
+    preprocess: Callable[..., Any] | None = None,
 ) -> None:
-    """Serve a run or an export over HTTP until the process is told to stop."""
+    """Serve a run or an export over HTTP until the process is told to stop.
+
+    `module` and `preprocess` are as for `tk.load`, and hold for each run that is switched to as well.
+    """
     with needing("all", "The server"):
         import uvicorn
 
@@ -51,7 +57,8 @@ def serve(
         raise TransferkitError(f"The server cannot listen on {host}, port {port}: {error}. Choose another.") from None
     with listener:
         log = InputLog(Path(log_inputs).expanduser(), log_gigabytes) if log_inputs else None
-        service = Service(Path(path).expanduser(), device, precision, max_novelty, log)
+        loading = {"device": device, "precision": precision, "module": module, "preprocess": preprocess}
+        service = Service(Path(path).expanduser(), loading, max_novelty, log)
         door = app.Door(token, operator, host in app.LOOPBACK, int(max_megabytes * 1e6), queue)
         if not (token or door.on_loopback):
             note(f"Anyone who can reach {host} can use this model. Set {TOKEN} to ask callers for it.")

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,6 +22,7 @@ from transferkit.errors import TransferkitError
 from transferkit.inference.engine import Part
 from transferkit.inputs.audio import decode
 from transferkit.inputs.kinds import AUDIO, CONTENTS, IMAGE
+from transferkit.progress import say
 from transferkit.serving.admission import Input, RefusalError
 from transferkit.serving.input_log import InputLog
 from transferkit.serving.metrics import Metrics
@@ -34,8 +35,8 @@ WINDOWS = (200, 100)
 class Served:
     """A model that has been loaded and has answered once."""
 
-    def __init__(self, path: Path, device: str, precision: str) -> None:
-        self.model: Model = load(path.resolve(), device=device, precision=precision)
+    def __init__(self, path: Path, loading: Mapping[str, Any]) -> None:
+        self.model: Model = load(path.resolve(), **loading)
         self.name, self.kind, self.decisions = self.model.identifier, self.model.record["input"], self.model.decisions
         self.recent: Sightings | None = None
         self.model.check_current()
@@ -46,12 +47,12 @@ class Served:
             if self.kind == AUDIO
             else "a"
         )
-        if not np.isfinite(self.parts([blank])[0].outputs).all():
+        if not np.isfinite(next(self.model.predictor.parts(as_contents(self.model, [blank]))).outputs).all():
             raise TransferkitError(f"{path} gives scores that are not numbers.")
 
     def parts(self, decoded: Sequence[Any]) -> list[Part]:
         contents = as_contents(self.model, decoded)
-        contents.threaded = False
+        contents.threaded, contents.step = False, self.model.step
         return list(self.model.predictor.parts(contents))
 
     def drift(self) -> Drift:
@@ -73,10 +74,8 @@ class Job:
 
 
 class Service:
-    def __init__(
-        self, path: Path, device: str, precision: str, max_novelty: float | None, log: InputLog | None
-    ) -> None:
-        self._loading, self.max_novelty, self.log = (device, precision), max_novelty, log
+    def __init__(self, path: Path, loading: Mapping[str, Any], max_novelty: float | None, log: InputLog | None) -> None:
+        self._loading, self.max_novelty, self.log = loading, max_novelty, log
         self.current = self._load(path)
         self.previous: Served | None = None
         self.metrics = Metrics(lambda: self.current)
@@ -110,10 +109,11 @@ class Service:
                 return  # A repeated command must not cost the way back.
             new.recent, self.current, self.previous = None, new, self.current
             self.metrics.switches.inc()
+            say(f"Serving {new.name} in place of {self.previous.name}")
             await loop.run_in_executor(self._worker, return_freed_memory)
 
     def _load(self, path: Path) -> Served:
-        served = Served(path, *self._loading)
+        served = Served(path, self._loading)
         applying.checked_novelty(served.model, self.max_novelty)
         return served
 

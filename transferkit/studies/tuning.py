@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from lightning.pytorch.callbacks import LambdaCallback
 
-from transferkit.errors import TransferkitError, note
+from transferkit.errors import TransferkitError, counted, note
 from transferkit.models.backbone import Backbone
 from transferkit.progress import track
 from transferkit.split_names import TRAIN, TRAIN_DEV
@@ -57,6 +57,7 @@ def _within_memory(
 ) -> tuple[TransferModel, int]:
     """A batch that does not fit is taken in more and more pieces, whose gradients are added."""
     compute, pieces = judge.extractor.compute, 1
+    title = f"Steps of {counted(plan.tune_last, 'layer')} on {counted(len(rows.train), judge.labelled.contents.noun)}"
     while True:
         model, data = (
             TransferModel(backbone, judge.labelled.targets, **settings),
@@ -65,7 +66,7 @@ def _within_memory(
         data.pieces, resumption = pieces, Resumption(judge.workspace, f"{name}-{pieces}", judge.recipe.seed)
         try:
             with (
-                track(f"Tuning {plan.tune_last} layers", plan.epochs * len(data.train_dataloader())) as advance,
+                track(title, plan.epochs * len(data.train_dataloader())) as advance,
                 compute.tensor_cores(True),
             ):
                 counting = LambdaCallback(
