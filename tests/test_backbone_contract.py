@@ -71,6 +71,15 @@ def test_every_parameter_is_in_one_layer(backbone):
     assert all(layer.parameters for layer in backbone.layers)
 
 
+def test_a_pass_that_starts_from_a_handover_ends_as_the_whole_does(backbone):
+    batch, cuts = images(backbone, 3), list(backbone.handovers)[-3:]
+    whole, *handed = backbone.features_and_handovers(batch, [backbone.place], cuts)
+    assert len(handed) == len(cuts)
+    for cut, value in zip(cuts, handed, strict=True):
+        (resumed,) = backbone.features_and_handovers(value.contiguous(), [backbone.place], (), start=cut)
+        torch.testing.assert_close(resumed, whole, rtol=1e-3, atol=1e-4)
+
+
 def test_trunk_then_tail_is_the_whole(backbone):
     batch = images(backbone, 2)
     whole = backbone(batch)

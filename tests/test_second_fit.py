@@ -10,7 +10,7 @@ from transferkit import cache_folder
 from transferkit.inputs import image
 from transferkit.training.features import Extractor
 
-FIXED = TINY | {"depth": "all", "pooling": "mean", "views": 2}
+FIXED = TINY | {"depth": "all", "pooling": "mean", "views": 2, "augment": "characters"}
 
 
 @pytest.fixture
@@ -38,14 +38,15 @@ def test_another_penalty_or_more_examples_run_only_what_is_new(passed):
 
 
 @pytest.mark.parametrize("tune_last", [2, 3])
-def test_tuned_layers_start_from_what_a_frozen_fit_kept(monkeypatch, tune_last):
+def test_tuned_layers_start_from_what_a_frozen_fit_kept(monkeypatch, passed, tune_last):
     data, settings = arrays(10), FIXED | {"tune_last": tune_last, "epochs": 2, "precision": "float32"}
     with monkeypatch.context() as uncached:
         uncached.setenv("TRANSFERKIT_CACHE_GB", "0")
         expected = tk.fit(*data, **settings).predict(data[0]).scores
     tk.fit(*data, **FIXED, tune_last=1, precision="float32")
-    monkeypatch.setattr("transferkit.models.cutting.TracedCut.trunk", lambda *_: pytest.fail("The trunk ran again."))
+    passed.clear()
     np.testing.assert_allclose(tk.fit(*data, **settings).predict(data[0]).scores, expected, atol=2e-3)
+    assert passed == []
 
 
 def test_a_large_file_is_decoded_once_unless_it_changes(tmp_path, monkeypatch):

@@ -33,7 +33,7 @@ from transferkit.targets import Classes, Number, spans
 if TYPE_CHECKING:
     from transferkit.api.run import Run
 
-FOR_CHECK, FOR_SCALES, FOR_INT8, FEWEST_FOR_INT8 = 48, 128, 1_000, 100
+FOR_CHECK, FOR_SCALES, FOR_INT8, FEWEST_FOR_INT8 = 48, 64, 1_000, 100
 MOST_DIFFERENCE = 0.005
 """Between a score of the export and of the run; for a number, as a share of its spread."""
 MOST_LOSS, LEAST_SPEED = 0.003, 1.15
@@ -156,7 +156,7 @@ def _try_int8(
         }
     say("Trying int8.")
     scales, rows = as_contents(run, list(training.values())), sorted(inputs)
-    parts = np.array_split(np.arange(len(training)), -(-len(training) // 8))
+    parts = np.array_split(np.arange(len(training)), -(-len(training) // exact.batch_size))
     quantize(folder, [scales.load(part.tolist(), exact.size) for part in parts] if record["input"] == IMAGE else None)
     contents = as_contents(run, [inputs[row] for row in rows])
     (before, slow), (after, fast) = (_outputs(each, contents) for each in (exact, Exported(folder, record, int8=True)))

@@ -29,12 +29,13 @@ class UncuttableError(Exception):
 
 @dataclass(frozen=True)
 class Handover:
-    """A cut that just one tensor crosses, so that a pass to the features can give that as well."""
+    """A cut that just one tensor crosses, so that a pass to the features can give that as well, or start from it."""
 
     position: int
     name: str
     """As `Cut.names` has it."""
     elements: int
+    channels_last: bool
 
 
 class Cut(Protocol):
@@ -77,8 +78,10 @@ class Backbone(nn.Module):
         """The features at several places, from one pass that stops at the deepest."""
         raise NotImplementedError
 
-    def features_and_handovers(self, batch: Any, places: Sequence[Place], cuts: Sequence[int]) -> list[torch.Tensor]:
-        """`features`, then what crosses each of these `handovers`."""
+    def features_and_handovers(
+        self, batch: Any, places: Sequence[Place], cuts: Sequence[int], start: int = 0
+    ) -> list[torch.Tensor]:
+        """`features`, then what crosses each of these `handovers`. With `start`, the batch is what crosses that one."""
         return self.features(batch, places)
 
     def cut(self, frozen: int, example: Any = None) -> Cut:

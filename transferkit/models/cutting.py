@@ -10,7 +10,7 @@ from torch.utils import _pytree as pytree
 
 from transferkit.errors import first_line
 from transferkit.models.backbone import UncuttableError
-from transferkit.models.tracing import crossing, run_steps
+from transferkit.models.tracing import run_steps
 
 if TYPE_CHECKING:
     from transferkit.models.image import ImageBackbone
@@ -32,13 +32,17 @@ class TracedCut:
         self.body = backbone.body
         nodes, start = list(self.body.graph.nodes), backbone.starts[frozen]
         self.input, self.before, after = nodes[0], nodes[1:start], nodes[start:]
-        self.crossing = crossing(nodes, start)
+        varying = {self.input}
+        for node in self.before:
+            if varying.intersection(node.all_input_nodes):
+                varying.add(node)
+        needed = {source for node in after for source in node.all_input_nodes}
+        self.crossing = [node for node in nodes[:start] if node in needed and node in varying]
         # Steps that ignore the input, such as fetching a weight, are run again by the tail.
-        needed = {source for node in after for source in node.all_input_nodes}.difference(self.crossing)
         for node in reversed(self.before):
-            if node in needed:
+            if node in needed and node not in varying:
                 needed.update(node.all_input_nodes)
-        self.after = [node for node in self.before if node in needed] + after
+        self.after = [node for node in self.before if node in needed and node not in varying] + after
         with backbone.evaluating():
             self._learn_slots(backbone.probe(1) if example is None else example[:1])
 
@@ -61,17 +65,17 @@ class TracedCut:
                 return slot.constant.to(tensors[0].device) if torch.is_tensor(slot.constant) else slot.constant
             return len(tensors[0]) if slot.kind == "count" else next(remaining)
 
-        crossed = pytree.tree_unflatten([fill(slot) for slot in self.slots], self.structure)
-        values = dict(zip(self.crossing, crossed, strict=True))
+        crossing = pytree.tree_unflatten([fill(slot) for slot in self.slots], self.structure)
+        values = dict(zip(self.crossing, crossing, strict=True))
         return self.backbone.pool(deque(run_steps(self.body, self.after, values), maxlen=1)[0])
 
     def _run_trunk(self, images: torch.Tensor) -> tuple[list[Any], Any]:
         values = {self.input: self.backbone.arrange(images)}
         deque(run_steps(self.body, self.before, values), maxlen=0)
-        crossed = [
+        crossing = [
             tuple(values[node]) if isinstance(values[node], torch.Size) else values[node] for node in self.crossing
         ]
-        return pytree.tree_flatten(crossed)
+        return pytree.tree_flatten(crossing)
 
     def _learn_slots(self, example: torch.Tensor) -> None:
         """Two batches that differ in size and content show what each crossing value is."""
@@ -87,8 +91,8 @@ class TracedCut:
             raise UncuttableError("its two parts give other results than the whole")
 
 
-def value_name(crossed: list[fx.Node], position: int) -> str:
-    return f"{crossed} {position}"
+def value_name(crossing: list[fx.Node], position: int) -> str:
+    return f"{crossing} {position}"
 
 
 def _classify(one: Any, three: Any) -> _Slot:

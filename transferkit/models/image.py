@@ -14,7 +14,7 @@ from transferkit.models.cutting import TracedCut, value_name
 from transferkit.models.devices import Compute
 from transferkit.models.layers import Layer, find_layers
 from transferkit.models.pooling import GRID_SIDES, Tap
-from transferkit.models.tracing import crossing, run_steps, trace
+from transferkit.models.tracing import run_steps, trace
 
 
 class ImageBackbone(Backbone):
@@ -91,16 +91,20 @@ class ImageBackbone(Backbone):
         return self.features_and_handovers(images, places, ())
 
     def features_and_handovers(
-        self, images: torch.Tensor, places: Sequence[Place], cuts: Sequence[int]
+        self, images: torch.Tensor, places: Sequence[Place], cuts: Sequence[int], start: int = 0
     ) -> list[torch.Tensor]:
         if not isinstance(self.body, fx.GraphModule):
             return [self(images)]
-        first, *nodes = self.body.graph.nodes
-        positions = [len(nodes) if pooling == "native" else self.taps[depth].position for depth, pooling in places]
+        nodes, first = list(self.body.graph.nodes), self.handovers[start].position if start else 0
+        if not start:
+            images = self.arrange(images)
+        elif self.handovers[start].channels_last:
+            images = images.contiguous(memory_format=torch.channels_last)
+        positions = [len(nodes) - 1 if name == "native" else self.taps[depth].position for depth, name in places]
         found, handed = {}, {self.handovers[cut].position: images for cut in cuts}
-        for position, value in enumerate(
-            run_steps(self.body, nodes[: max(positions)], {first: self.arrange(images)}), 1
-        ):
+        handed |= {first: images.clone()} if first in handed else {}
+        steps = run_steps(self.body, nodes[first + 1 : max(positions) + 1], {nodes[first]: images})
+        for position, value in enumerate(steps, first + 1):
             if position in handed:
                 handed[position] = value.clone()  # The next step may change it in place.
             for (depth, pooling), wanted in zip(places, positions, strict=True):
@@ -142,9 +146,11 @@ class ImageBackbone(Backbone):
             if tap := _find_tap(body, nodes, values, range(start, end), uses):
                 self.taps[depth] = tap
         for frozen, start in enumerate(starts):
-            value = values[nodes[start - 1]]
-            if start > 1 and crossing(nodes, start) == [nodes[start - 1]] and isinstance(value, torch.Tensor):
-                self.handovers[frozen] = Handover(start - 1, value_name([nodes[start - 1]], 0), value[0].numel())
+            value, last = values[nodes[start - 1]], [nodes[start - 1]]
+            needed = {source for node in nodes[start:] for source in node.all_input_nodes}.intersection(nodes[:start])
+            if frozen and [*needed] == last and isinstance(value, torch.Tensor) and value.shape[:1] == (2,):
+                arranged = value.is_contiguous(memory_format=torch.channels_last)
+                self.handovers[frozen] = Handover(start - 1, value_name(last, 0), value[0].numel(), arranged)
         self.body, self.layers, self.starts = body, layers, starts
 
 

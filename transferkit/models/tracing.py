@@ -1,6 +1,6 @@
 """Recording a network's forward pass as a list of steps, so that any stretch of it can run alone."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -22,16 +22,6 @@ def run_steps(body: fx.GraphModule, nodes: Iterable[fx.Node], values: dict[fx.No
         yield values[node]
         for finished in interpreter.user_to_last_uses.get(node, ()):
             values.pop(finished, None)
-
-
-def crossing(nodes: Sequence[fx.Node], start: int) -> list[fx.Node]:
-    """The steps before `start` that depend on the input, and whose results are used from there on."""
-    varying = {nodes[0]}
-    for node in nodes[1:start]:
-        if varying.intersection(node.all_input_nodes):
-            varying.add(node)
-    needed = {source for node in nodes[start:] for source in node.all_input_nodes}
-    return [node for node in nodes[:start] if node in needed and node in varying]
 
 
 class _Interpreter(fx.Interpreter):

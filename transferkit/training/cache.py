@@ -120,7 +120,8 @@ def fetch(
             waiting, count = [*waiting, batch], count + len(batch[0])
             if row_bytes * len(keys) > max(disk_limit, memory_limit):
                 return None
-            if count * row_bytes >= SHARD_BYTES or done + count == len(missing) or pace.is_due:
+            spare_bytes = sum(each.nbytes for each in batch[len(names) :]) / len(batch[0])
+            if count * (row_bytes + spare_bytes) >= SHARD_BYTES or done + count == len(missing) or pace.is_due:
                 with pace.saving():
                     if not store():
                         return None
@@ -129,6 +130,13 @@ def fetch(
             store()
         raise
     return list(found)
+
+
+def whole(name: str, keys: np.ndarray) -> Rows | None:
+    """The rows with these keys, if every one is stored."""
+    if not (cache_folder.limit() and (folder := cache_folder.location() / name).is_dir()):
+        return None
+    return found if ((found := _find(folder, keys)).shard_of >= 0).all() else None
 
 
 def _find(folder: Path, keys: np.ndarray) -> Sharded:

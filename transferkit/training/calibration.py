@@ -40,17 +40,19 @@ def _with_commonness(
 ) -> tuple[float, float]:
     """A penalty draws every score toward the common classes. One more number says how much of that to undo."""
     weights, count = weights / weights.mean(), len(labels)
-    terms = torch.stack([(scores - scores.amax(1, keepdim=True)) * sharpness, commonness.expand_as(scores)], 2)
-    doubt = 0.5 / (count + 1)
+    scores, doubt = (scores - scores.amax(1, keepdim=True)) * sharpness, 0.5 / (count + 1)
     rivals = scores.scatter(1, labels[:, None], -torch.inf).argmax(1)
-    wanted = (1 - doubt) * terms[torch.arange(count), labels] + doubt * terms[torch.arange(count), rivals]
+    own, rival = (torch.stack([scores[torch.arange(count), each], commonness[each]], 1) for each in (labels, rivals))
+    wanted = (1 - doubt) * own + doubt * rival
     start = values = torch.tensor([1.0, 0.0])
     for _ in range(20):
-        probabilities = (terms @ values).softmax(1)[..., None]
-        expected = (probabilities * terms).sum(1)
-        centred = ((terms - expected[:, None]) * (probabilities * weights[:, None, None]).sqrt()).flatten(0, 1)
+        probabilities = torch.add(commonness * values[1], scores, alpha=float(values[0])).softmax(1)
+        weighted = probabilities * scores
+        expected, mixed = torch.stack([weighted.sum(1), probabilities @ commonness], 1), weighted @ commonness
+        moments = torch.stack([weighted.mul_(scores).sum(1), mixed, mixed, probabilities @ commonness.square()], 1)
+        curvature = (weights @ (moments - (expected[:, :, None] * expected[:, None]).flatten(1))).view(2, 2)
         # The identity is a prior of unit deviation around the plain temperature.
-        step = torch.linalg.solve(centred.T @ centred + torch.eye(2), weights @ (wanted - expected) + start - values)
+        step = torch.linalg.solve(curvature + torch.eye(2), weights @ (wanted - expected) + start - values)
         values = values + step / step.abs().max().clamp(min=0.5) / 2
         values[0] = values[0].clamp(min=0.1)
         if step.abs().max() < 1e-3:

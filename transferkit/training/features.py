@@ -23,7 +23,8 @@ from transferkit.training.cache import Rows
 
 # Raise this when decoding, augmenting or pooling changes what an example's features are.
 VERSION = 3
-MOST_SPARE_BYTES = 400_000_000
+# Of the cache, what one pass may fill with handovers that no fit has asked for yet.
+SPARE_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -76,21 +77,31 @@ class Extractor:
     ) -> list[Rows]:
         """The pooled features at each place.
 
-        Where a pass is needed, it also stores what crosses those `cuts` that are cheap to keep, the likeliest first.
+        A pass starts from the deepest handover that is cached, and stores those of `cuts` that there is room for.
         """
-        room, kept = min(MOST_SPARE_BYTES, cache_folder.limit() / 8) * self.contents.repeatable, []
-        for cut in (cut for cut in cuts if cut in backbone.handovers):
+        fingerprints, shallowest = backbone.fingerprints(), min(depth for depth, _ in places)
+        handovers = {
+            cut: self._named(f"{fingerprints[cut]} {each.name}")
+            for cut, each in backbone.handovers.items()
+            if cut < shallowest and self.contents.repeatable
+        }
+        room, kept = cache_folder.limit() * SPARE_SHARE, []
+        for cut in (cut for cut in cuts if cut in handovers):
             room -= len(views) * backbone.handovers[cut].elements * self.compute.dtype.itemsize
             kept += [cut] * (room > 0)
 
-        def work(batch: Any) -> list[torch.Tensor]:
-            found = backbone.features_and_handovers(batch, places, kept)
+        def work(batch: Any, start: int = 0) -> list[torch.Tensor]:
+            found = backbone.features_and_handovers(batch, places, kept, start)
             return [*(each.to(self.compute.dtype) for each in found[: len(places)]), *found[len(places) :]]
 
-        fingerprints = backbone.fingerprints()
-        names = [f"{fingerprints[depth]} {pooling}" for depth, pooling in places]
-        spares = [f"{fingerprints[cut]} {backbone.handovers[cut].name}" for cut in kept]
-        stored = self._stored(backbone, names, views, work, spares)
+        def produce(part: Views, keys: np.ndarray) -> Iterator[list[Any]]:
+            for cut in (cut for cut in reversed(handovers) if cut <= min(kept, default=cut)):
+                if stored := cache.whole(handovers[cut], keys):
+                    return self._resumed(backbone, stored, partial(work, start=cut))
+            return self.run(backbone, part, work)
+
+        names = [self._named(f"{fingerprints[depth]} {pooling}") for depth, pooling in places]
+        stored = self._stored(backbone, names, views, produce, [handovers[cut] for cut in kept])
         return stored or [_Recomputed(self, backbone, views, work, position) for position in range(len(places))]
 
     def logits(self, backbone: Backbone, head: Head, rows: np.ndarray) -> torch.Tensor:
@@ -102,7 +113,8 @@ class Extractor:
     def trunk_outputs(self, backbone: Backbone, frozen: int, cut: Cut, views: Views) -> list[Rows] | None:
         """What crosses the cut, or None if that is too large to keep."""
         fingerprint = backbone.fingerprints()[frozen]
-        return self._stored(backbone, [f"{fingerprint} {name}" for name in cut.names], views, cut.trunk)
+        names = [self._named(f"{fingerprint} {name}") for name in cut.names]
+        return self._stored(backbone, names, views, lambda part, _: self.run(backbone, part, cut.trunk))
 
     def run(self, backbone: Backbone, views: Views, work: Callable[[Any], list[Any]]) -> Iterator[list[Any]]:
         """Apply `work` to batch after batch, in eval mode, with no cache."""
@@ -121,18 +133,28 @@ class Extractor:
                 yield from batching.over(len(part), partial(apply, part, loaded))
                 advance(len(part))
 
+    def _resumed(self, backbone: Backbone, stored: Rows, work: Callable[[Any], list[Any]]) -> Iterator[list[Any]]:
+        batching, prepared = Batching(backbone.batch_size(self.compute)), Prepared()
+
+        def apply(span: slice) -> list[Any]:
+            with backbone.evaluating(), self.compute.frozen(prepared):
+                return work(moved(stored[torch.tensor(range(len(stored))[span])], backbone.device))
+
+        return batching.over(len(stored), apply)
+
+    def _named(self, name: str) -> str:
+        context = f"{VERSION} {self.compute.device.type} {self.compute.precision}"
+        return xxhash.xxh3_128_hexdigest(f"{context} {name}".encode())
+
     def _stored(
         self,
         backbone: Backbone,
         names: list[str],
         views: Views,
-        work: Callable[[Any], list[Any]],
+        produce: Callable[[Views, np.ndarray], Iterator[list[Any]]],
         spares: Sequence[str] = (),
     ) -> list[Rows] | None:
-        context = f"{VERSION} {self.compute.device.type} {self.compute.precision}"
-        names, spares = (
-            [xxhash.xxh3_128_hexdigest(f"{context} {name}".encode()) for name in own] for own in (names, spares)
-        )
+        """`produce` is given the views that are missing, and their keys."""
         contents = {row: self.contents.content(row, backbone.size) for row in np.unique(views.rows).tolist()}
         keys = np.frombuffer(
             bytearray().join(each.to_bytes(16) for each in self._identities(views, contents)), np.uint8
@@ -143,7 +165,7 @@ class Extractor:
             return cache.fetch(
                 names,
                 keys[part],
-                lambda missing: self.run(backbone, views[part][missing], work),
+                lambda missing: produce(views[part][missing], keys[part][missing]),
                 on_disk=repeatable,
                 shares=shares,
                 spares=spares,
