@@ -74,7 +74,7 @@ def export(run: "Run", out: str | os.PathLike[str], int8: bool, overwrite: bool,
         kept |= {"version": __version__, "preprocessing": graphs.write(staging, backbone, head)}
         kept |= {"settings": run.recipe.model_dump(include=_SETTINGS, mode="json")}
         engine = Exported(staging, kept, int8=False)
-        kept["check"] = _check(run, engine, list(inputs.values())[:FOR_CHECK])
+        kept["check"] = _check(run, engine, _for_check(list(inputs.values())))
         kept["int8"] = (
             _try_int8(run, staging, kept, engine, inputs, data)
             if int8
@@ -112,6 +112,12 @@ def _move(staging: Path, folder: Path) -> None:
 
 def _sample(rows: Sequence[int], most: int) -> list[int]:
     return sorted(np.random.default_rng(0).permutation(rows)[:most].tolist())
+
+
+def _for_check(inputs: list[Any]) -> list[Any]:
+    """Long recordings are checked on as much sound as short ones, not on as many."""
+    seconds = np.cumsum([getattr(each, "seconds", 0) for each in inputs[:FOR_CHECK]])
+    return inputs[: max(int((seconds <= 5 * FOR_CHECK).sum()), 3)]
 
 
 def _outputs(engine: Engine, contents: Contents) -> tuple[np.ndarray, float]:

@@ -12,7 +12,6 @@ from transferkit.models.architecture import WHISPER
 from transferkit.models.backbone import Backbone, Place
 from transferkit.models.loading import Origin
 from transferkit.split_names import TRAIN
-from transferkit.studies.effort import speed
 from transferkit.studies.judge import Judge, Rows
 from transferkit.targets import Classes
 from transferkit.training import team
@@ -142,7 +141,7 @@ class Search:
         if origin.architecture.family != WHISPER or origin.ready or self.recipe.pad_to != "auto":
             return False
         per_frame = sum(layer.cost for layer in backbone.layers)
-        budget = self.judge.effort.per_example * speed(self.judge.extractor.compute)
+        budget = self.judge.effort.largest_pass(self.judge.extractor.compute)
         return self.recipe.effort == "thorough" and per_frame * FULL_PADDING * 50 <= budget
 
     def _load(self, origin: Origin, size: int) -> Backbone | None:
@@ -188,7 +187,7 @@ class Search:
         if self.recipe.backbone != "auto" and self.recipe.effort != "quick":
             return best.backbone.architecture.size
         few = max(1, 300 / len(self.judge.labelled.rows(TRAIN)))
-        budget = self.judge.effort.per_example * speed(self.judge.extractor.compute) * few
+        budget = self.judge.effort.largest_pass(self.judge.extractor.compute) * few
         return int(best.backbone.size * math.sqrt(budget / max(best.backbone.cost(), 1))) // SIZE_STEP * SIZE_STEP
 
     def _challenge(self, best: Choice, backbone: Backbone, places: list[Place], margin: float) -> Choice | None:
