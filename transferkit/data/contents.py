@@ -1,6 +1,7 @@
 """The contents of a list of examples, decoded in threads and kept while they fit in memory."""
 
 import os
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +23,9 @@ from transferkit.progress import track
 MOST_KEPT_BYTES, RECORD_BYTES = 800_000_000, 1_500
 """Each example's id, label and digest take about the second, which counts against the first."""
 THREADS = min(16, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+
+QUICK_SECONDS, FEWEST_TO_TIME = 0.0003, 48
+"""Work that takes less for each input is mostly Python's, which threads make slower."""
 
 Result = TypeVar("Result")
 Step = Callable[..., Any]
@@ -103,8 +107,8 @@ class Contents:
     def properties(self, rows: Sequence[int]) -> dict[str, np.ndarray]:
         """A column for each simple measure, with NaN in the other rows."""
         columns: dict[str, np.ndarray] = defaultdict(lambda: np.full(len(self.examples), np.nan, np.float32))
-        rows, light = () if self.prepared else rows, all(row in self._kept for row in rows)
-        found = self._each(lambda row: properties.measure(self.kind, self.decoded(row)), rows, threaded=not light)
+        rows = () if self.prepared else rows
+        found = self._each(lambda row: properties.measure(self.kind, self.decoded(row)), rows)
         for row, own in zip(rows, found, strict=True):
             for name, value in () if isinstance(own, UnreadableError) else own.items():
                 columns[name][row] = value
@@ -184,19 +188,24 @@ class Contents:
         except UnreadableError as error:
             raise UnreadableError(f"after preprocess, {error}") from None
 
-    def _each(self, work: Callable[[int], Any], rows: Sequence[int], threaded: bool = True) -> list[Any]:
+    def _each(self, work: Callable[[int], Any], rows: Sequence[int]) -> list[Any]:
         def attempt(row: int) -> Any:
             try:
                 return work(row)
             except UnreadableError as error:
                 return error.with_traceback(None)
 
-        if not (threaded and self.threaded) or len(rows) == 1:
+        if not self.threaded or len(rows) == 1:
             return [attempt(row) for row in rows]
+        done, started = list[Any](), time.perf_counter()
+        for row in rows if len(rows) >= FEWEST_TO_TIME else ():
+            if time.perf_counter() - started > QUICK_SECONDS * (len(done) + 10):
+                break
+            done.append(attempt(row))
         length = max(1, len(rows) // (4 * THREADS))
-        parts = [rows[start : start + length] for start in range(0, len(rows), length)]
+        parts = [rows[start : start + length] for start in range(len(done), len(rows), length)]
         with ThreadPoolExecutor(THREADS) as pool:
-            return list(chain.from_iterable(pool.map(lambda part: [attempt(row) for row in part], parts)))
+            return [*done, *chain.from_iterable(pool.map(lambda part: [attempt(row) for row in part], parts))]
 
 
 class Sounds(Contents):

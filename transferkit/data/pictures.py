@@ -62,9 +62,7 @@ class Pictures(Contents):
             pixels = self._decode(row, size) if pixels is None else pixels
             return pixels if self.prepared else image.resize(self._on_ground(row, pixels), size)
 
-        # Threads cost more than they save on thumbnails that are already decoded.
-        small = size <= 64 and all(row in self._kept and self.extents[row] <= 64 for row in rows)
-        return self._each(load, rows, threaded=not small)
+        return self._each(load, rows)
 
     def stack(self, loaded: Sequence[Any]) -> np.ndarray:
         """With channels first."""
