@@ -11,7 +11,7 @@ from transferkit.data import labels
 from transferkit.data.correcting import check_classes, corrected
 from transferkit.data.listed import Reading, read_listed
 from transferkit.files import as_text
-from transferkit.tables import as_weights
+from transferkit.numerals import as_weights
 
 
 def saved(text, name="table.csv"):

@@ -12,7 +12,8 @@ from typing import Any
 import xxhash
 
 from transferkit.errors import TransferkitError, excerpt, some
-from transferkit.tables import column_key, read_seconds, read_table
+from transferkit.numerals import read_seconds
+from transferkit.tables import column_key, read_table
 from transferkit.targets import class_name
 
 _YES, _NO = ("1", "1.0", "true", "yes", "y", "x"), (None, "0", "0.0", "false", "no", "n")

@@ -13,10 +13,11 @@ import numpy as np
 from transferkit.analysis.graded import Graded
 from transferkit.decision import Decision, LabelsDecision, NumberDecision
 from transferkit.errors import TransferkitError, some
+from transferkit.numerals import as_weights, read_numbers
 from transferkit.predictions import Predictions
 from transferkit.results import ABSOLUTE_ERROR
 from transferkit.split_names import FROZEN, SPLIT_NAMES, TRAIN_DEV
-from transferkit.tables import as_weights, column_key, read_numbers, read_table
+from transferkit.tables import column_key, read_table
 from transferkit.targets import Labels, Number, class_name, in_natural_order
 
 PREDICTED_COLUMNS = ("predicted", "prediction", "predicted_label", "pred", "y_pred")

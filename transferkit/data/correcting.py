@@ -9,8 +9,8 @@ from transferkit.data.examples import Example
 from transferkit.data.labels import ClassFolder
 from transferkit.errors import TransferkitError, counted, note, some
 from transferkit.inputs.text import Text
+from transferkit.numerals import readings
 from transferkit.progress import say
-from transferkit.tables import readings
 from transferkit.targets import class_name
 
 

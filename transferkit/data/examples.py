@@ -9,7 +9,8 @@ import numpy as np
 from transferkit.errors import excerpt
 from transferkit.inputs.audio import Stretch
 from transferkit.inputs.text import Text
-from transferkit.tables import as_weights, column_key
+from transferkit.numerals import as_weights
+from transferkit.tables import column_key
 
 
 @dataclass(slots=True)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from transferkit.errors import TransferkitError, note, some
-from transferkit.tables import bare_number, read_numbers, readings
+from transferkit.numerals import bare_number, read_numbers, readings
 from transferkit.targets import Classes, Labels, Number, Target, class_name, in_natural_order
 
 MOST_CLASSES = 5_000

@@ -15,8 +15,9 @@ from transferkit.errors import TransferkitError, note, some
 from transferkit.inputs.audio import Stretch
 from transferkit.inputs.kinds import AUDIO, TEXT, kind_of
 from transferkit.inputs.text import Text
+from transferkit.numerals import read_seconds
 from transferkit.split_names import SPLIT_NAMES, TRAIN, TRAIN_ONLY
-from transferkit.tables import Table, column_key, read_seconds, read_table
+from transferkit.tables import Table, column_key, read_table
 from transferkit.targets import class_name, printable
 
 PATH_COLUMNS = (
