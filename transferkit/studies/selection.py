@@ -17,7 +17,7 @@ from transferkit.models.loading import Origin
 from transferkit.recipe import Recipe
 from transferkit.results import formatter
 from transferkit.split_names import CROSS_VALIDATION, DEV, FROZEN, HELD_OUT, TRAIN
-from transferkit.studies.frozen import Frozen, best_head, probe_regularization
+from transferkit.studies.frozen import FEW_ROWS, Frozen, best_head, probe_regularization
 from transferkit.studies.judge import Judge, Rows
 from transferkit.studies.plans import Plan, worth_trying
 from transferkit.studies.search import Search
@@ -82,6 +82,8 @@ def select(judge: Judge, origins: Sequence[Origin], logger: Any = None, callback
     backbone, regularization = search.run()
     rows = Rows(labelled.rows(TRAIN), labelled.choosing_dev())
     kinds = ["linear"] if recipe.needs_steps else ["linear", "kernel"] if recipe.head == "auto" else [recipe.head]
+    if recipe.effort == "quick" and len(rows.train) > FEW_ROWS:
+        kinds = kinds[-1:]  # Solving is then most of the fit, and with many examples the kernel is the better bet.
     judge = best_family(judge, backbone, search.heat, regularization)
     frozen = best_head(judge, backbone, rows, regularization, kinds)
     for other in (replace(judge, weighting=each) for each in judge.weightings()[1:]):
