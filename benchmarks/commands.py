@@ -22,7 +22,7 @@ for name, call in {
     "drift": "run.drift(new)",
     "suggest": "run.suggest(new, 10)",
     "diagnose": "run.diagnose()",
-    "curve": "run.learning_curve()",
+    "curve": "run.learning_curve(repeats=1)",
     "errors": "run.errors()",
     "labels": "run.check_labels()",
     "compare": "tk.compare(run, other)",
@@ -51,7 +51,7 @@ INPUTS = {
     "1,000 classes": (workloads.numbers(data, 3), 10_000, 1_000),
     "100,000 files": (workloads.numbers(data, 2), 100_000, 10_000),
     "short clips": (workloads.recordings(tasks, 2), 100, 100),
-    "long recordings": (workloads.recordings(tasks, 90), 40, 40),
+    "long recordings": (workloads.recordings(tasks, 90), 40, 10),
     "few texts": (workloads.messages(tasks), 200, 100),
     "many texts": (workloads.messages(tasks), 20_000, 2_000),
 }
@@ -73,7 +73,7 @@ def commands(train: Path, new: Path, home: Path) -> Iterator[tuple[str, str]]:
     yield measured("drift", "drift", run, new, "-q")
     yield measured("suggest", "suggest", run, new, "--count", 10, "-q")
     yield measured("diagnose", "diagnose", run, "-q")
-    yield measured("curve", "curve", run, "-q")
+    yield measured("curve", "curve", run, "--repeats", 1, "-q")
     yield measured("errors", "errors", run, "-q")
     yield measured("labels", "labels", run, "--out", table, "-q")
     yield measured("compare", "compare", run, other, "-q")
