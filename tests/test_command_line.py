@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet
 import pytest
-from making import TINY_OPTIONS, command, write_folder
+from making import TINY, TINY_OPTIONS, command, write_folder
 
 import transferkit as tk
 
@@ -54,14 +54,22 @@ def test_embed(run, suffix):
         (["fit", "digits", "--device", "cuda:99"], "not on this machine"),
         (["fit", "digits", "--head", "kernel", "--tune-last", "2"], "no gradient steps"),
         (["evaluate", "nowhere", "digits"], "not a run"),
-        (["predict", "run", "list.csv", "--out", "list.csv"], "also an input"),
     ],
 )
 def test_a_mistake_is_one_message_and_status_2(arguments, cause):
-    Path("list.csv").write_text("path\n")
     result = command(*arguments)
     assert (result.returncode, result.stdout, len(result.stderr.splitlines())) == (2, "", 1)
     assert cause in result.stderr
+
+
+def test_predictions_are_not_written_over_an_input_or_the_training_table(shapes):
+    table = "path,label\n" + "".join(f"{path},{path.parent.name}\n" for path in shapes.glob("train/*/*"))
+    for name in ("train.csv", "new.csv"):
+        Path(name).write_text(table)
+    tk.fit("train.csv", out="run", **TINY)
+    for name in ("train.csv", "new.csv"):
+        result = command("predict", "run", "new.csv", "--out", name)
+        assert (result.returncode, "also an input" in result.stderr, Path(name).read_text()) == (2, True, table)
 
 
 @pytest.mark.parametrize(("sent", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
@@ -72,7 +80,7 @@ def test_a_signal_stops_the_fit_and_leaves_no_run(shapes, sent, status):
         "from transferkit import cli, progress; progress.SECONDS_BETWEEN_LINES = 0.5; cli.main()"
     )
     with subprocess.Popen([sys.executable, "-c", script, *arguments], stderr=subprocess.PIPE, text=True) as process:
-        next(line for line in process.stderr if line.startswith("Tuning"))
+        next(line for line in process.stderr if line.startswith("Steps of"))
         process.send_signal(sent)
         assert "Traceback" not in process.stderr.read()
     assert process.returncode == status

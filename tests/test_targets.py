@@ -203,7 +203,7 @@ def test_a_task_is_solved_as_it_would_be_alone(head, most_exact_rows, monkeypatc
 
 def test_each_task_has_its_diagnosis_curve_and_thresholds(joint, monkeypatch):
     monkeypatch.setattr(catalog, "obtainable", lambda names: ["resnet18.a1_in1k"])  # The others take a minute.
-    run = tk.fit(joint.path / "recipe.yaml")
+    run = tk.fit(joint.path / "recipe.yaml", effort="quick")
     diagnoses = run.diagnose({"shape": 0.05, "level": 1e-4}, measure=True)
     assert diagnoses["shape"].verdict == "on_target" != diagnoses["level"].verdict
     assert "baseline" not in diagnoses["colour"].errors
