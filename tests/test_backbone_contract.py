@@ -71,6 +71,14 @@ def test_every_parameter_is_in_one_layer(backbone):
     assert all(layer.parameters for layer in backbone.layers)
 
 
+def test_features_keep_their_place_in_the_cache_once_the_ending_is_cut_off(backbone):
+    places = backbone.places()
+    names = dict(zip(places, backbone.fingerprints_at(places), strict=True))
+    assert len(set(names.values())) == len(places)
+    for place in (place for place in places if place[0] == backbone.depth):
+        assert backbone.truncated(*place).fingerprints_at([place]) == [names[place]]
+
+
 def test_a_pass_that_starts_from_a_handover_ends_as_the_whole_does(backbone):
     batch, cuts = images(backbone, 3), list(backbone.handovers)[-3:]
     whole, *handed = backbone.features_and_handovers(batch, [backbone.place], cuts)

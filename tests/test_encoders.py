@@ -71,6 +71,13 @@ def test_an_example_has_the_same_features_alone_and_in_a_batch(backbone, device)
         torch.testing.assert_close(torch.cat([each[at] for each in alone]), features, atol=tolerance, rtol=1e-3)
 
 
+def test_features_keep_their_place_in_the_cache_once_the_backbone_is_cut(backbone):
+    places = backbone.places()
+    cut = [name for place in places for name in backbone.truncated(*place).fingerprints_at([place])]
+    assert backbone.fingerprints_at(places) == cut
+    assert len(set(cut)) == len(places)
+
+
 def test_trunk_then_tail_is_the_whole(backbone):
     batch = awkward(backbone)
     for each in (backbone, backbone.truncated(3, backbone.poolings[-1])):

@@ -136,6 +136,12 @@ def test_a_large_set_gives_up_a_dev_and_a_test_set(monkeypatch):
     assert run.metrics["test"].accuracy > 0.95
 
 
+def test_a_few_photos_skip_a_size_that_is_near_the_largest():
+    pictures = np.random.default_rng(0).integers(256, size=(24, 200, 200, 3), dtype=np.uint8)
+    run = tk.fit(pictures, np.arange(24) % 2, **{**TINY, "size": "auto"}, views=0, tune_last=1)
+    assert {trial["size"] for trial in run.trials} - {32} == {64, 160}
+
+
 def test_the_size_rises_when_only_fine_detail_tells_classes_apart():
     generator = np.random.default_rng(0)
     stripes = np.tile([0, 100], (128, 64))

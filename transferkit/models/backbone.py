@@ -213,6 +213,14 @@ class Backbone(nn.Module):
             digests.append(digest.hexdigest())
         return digests
 
+    def fingerprints_at(self, places: Sequence[Place]) -> list[str]:
+        """For each, a digest of all that decides its features, by which a backbone cut there finds them again."""
+        whole = self.fingerprints()
+        # The last layer holds the network's own ending, which any other pooling leaves out.
+        other = next((place for place in places if place[0] == self.depth and place != self.place), None)
+        short = self.truncated(*other).fingerprints() if other and self.pooling == "native" else whole
+        return [f"{(whole if pooling == 'native' else short)[depth]} {pooling}" for depth, pooling in places]
+
     def digest(self) -> str:
         """Of the weights alone, so that it outlasts a library's upgrade."""
         digest = xxhash.xxh3_128()

@@ -160,7 +160,7 @@ class Search:
         """Double the size for as long as it pays; if the first doubling does not, try half."""
         first = best
         size = best.backbone.size
-        while (larger := _rounded(origin, min(2 * size, origin.architecture.size, self._largest(best)))) > size:
+        while (larger := self._next_size(origin, size, best)) > size:
             # A larger input moves the best depth later, but not far.
             deepest = best.place[0] + math.ceil(best.backbone.depth / 4)
             size, backbone = larger, self._load(origin, larger)
@@ -181,6 +181,12 @@ class Search:
         ):
             best = self._challenge(best, backbone, self._places(backbone, best.place[0]), 0) or best
         return best
+
+    def _next_size(self, origin: Origin, size: int, best: Choice) -> int:
+        last = min(origin.architecture.size, self._largest(best))
+        # Where the sample is most of the data, a size just short of the last costs more to try than it could save.
+        is_few = len(self.judge.labelled.rows(TRAIN)) <= 2 * len(self.sample.train)
+        return _rounded(origin, last if is_few and last <= min(3 * size, self.side) else min(2 * size, last))
 
     def _largest(self, best: Choice) -> int:
         """The largest size that the effort affords. A backbone named by the user may reach its own."""
