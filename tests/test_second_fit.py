@@ -49,6 +49,14 @@ def test_tuned_layers_start_from_what_a_frozen_fit_kept(monkeypatch, passed, tun
     assert passed == []
 
 
+def test_the_search_keeps_what_tuning_its_deepest_layer_needs(passed):
+    data, settings = arrays(10), FIXED | {"views": 0, "augment": "none"}
+    tk.fit(*data, **settings | {"depth": "auto"}, tune_last=1)
+    passed.clear()
+    tk.fit(*data, **settings, tune_last=2, epochs=1)
+    assert passed == []
+
+
 def test_a_large_file_is_decoded_once_unless_it_changes(tmp_path, monkeypatch):
     generator, decoded, decode = np.random.default_rng(0), [], image.decode
 

@@ -131,10 +131,9 @@ class Judge:
         return [judged_on(problems, features, dev) for problems, features in zip(found, stored, strict=True)]
 
     def _likely_cuts(self, places: Sequence[Place]) -> list[int]:
-        """Where gradient steps would begin, in this fit or in a next one that tunes a layer or two."""
-        (depth, *others), given = {depth for depth, _ in places}, self.recipe.tune_last
-        counts = dict.fromkeys([given, 2, 3])
-        return [] if others else [depth + 1 - count for count in counts if isinstance(count, int) and count > 1]
+        """Where gradient steps on the deepest would begin, in this fit or in a next one that tunes a layer or two."""
+        counts = dict.fromkeys([self.recipe.tune_last, 2, 3])
+        return [max(places)[0] + 1 - count for count in counts if isinstance(count, int) and count > 1]
 
     def beats(self, challenger: HeldOut, holder: HeldOut, rows: Rows, margin: float) -> bool:
         """Whether the challenger's loss is lower, example by example, by `margin` standard errors."""

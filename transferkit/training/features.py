@@ -79,11 +79,11 @@ class Extractor:
 
         A pass starts from the deepest handover that is cached, and stores those of `cuts` that there is room for.
         """
-        fingerprints, shallowest = backbone.fingerprints(), min(depth for depth, _ in places)
+        fingerprints, depths = backbone.fingerprints(), [depth for depth, _ in places]
         handovers = {
             cut: self._named(f"{fingerprints[cut]} {each.name}")
             for cut, each in backbone.handovers.items()
-            if cut < shallowest and self.contents.repeatable
+            if cut < max(depths) and self.contents.repeatable
         }
         room, kept = cache_folder.limit() * SPARE_SHARE, []
         for cut in (cut for cut in cuts if cut in handovers):
@@ -95,7 +95,7 @@ class Extractor:
             return [*(each.to(self.compute.dtype) for each in found[: len(places)]), *found[len(places) :]]
 
         def produce(part: Views, keys: np.ndarray) -> Iterator[list[Any]]:
-            for cut in (cut for cut in reversed(handovers) if cut <= min(kept, default=cut)):
+            for cut in (cut for cut in reversed(handovers) if cut <= min([*kept, min(depths) - 1])):
                 if stored := cache.whole(handovers[cut], keys):
                     return self._resumed(backbone, stored, partial(work, start=cut))
             return self.run(backbone, part, work)
