@@ -8,7 +8,7 @@ from typing import Any
 from transferkit.analysis.intervals import USUAL_VARIATION, Z_ONE_SIDED_95
 from transferkit.results import ABSOLUTE_ERROR, formatter
 
-SEARCH = "in the search, which goes by a clear lead in loss"
+SEARCH = "in the search"
 
 Trial = Mapping[str, Any]
 
@@ -35,10 +35,12 @@ class Alternative:
         return self.own_error - self.error - Z_ONE_SIDED_95 * noise
 
     def __str__(self) -> str:
-        show = formatter(self.metric)
+        show, source = formatter(self.metric), self.source
+        if source == SEARCH and self.error < self.own_error:
+            source += ", which goes by a clear lead in loss"
         return (
             f"{assignment(self.setting, self.value)} gave {show(self.error)}, against {show(self.own_error)} "
-            f"for {value_text(self.own_value)} ({self.source}, {self.count:,} examples)"
+            f"for {value_text(self.own_value)} ({source}, {self.count:,} examples)"
         )
 
 
