@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 from making import TINY, write_folder
-from playwright.sync_api import sync_playwright
 from sound_and_text import write_model
 
 import transferkit as tk
@@ -53,7 +52,7 @@ def small(tmp_path_factory):
 def browser():
     if not (program := shutil.which("chromium")):
         pytest.skip("chromium is not installed")
-    with sync_playwright() as playwright:
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program)
 
 
