@@ -113,3 +113,8 @@ def test_real_files_in_many_formats(shared_data):
             assert distance(pixels, np.asarray(expected.convert("RGB"))) < 9, name
         elif name.startswith("basi"):
             assert (pixels == pictures[name.replace("basi", "basn")]).all(), name
+
+
+@pytest.mark.parametrize("grey", [GREY, GREY.T, GREY > 127, GREY / 255, GREY.astype(np.uint16) * 257, GREY.tolist()])
+def test_a_grey_array_is_read_alike_with_and_without_its_channel(grey):
+    np.testing.assert_array_equal(decode(grey), decode(np.asarray(grey)[..., None]), strict=True)

@@ -28,7 +28,10 @@ def decode(source: Any, size: int | None = REDUCED_SIDE) -> np.ndarray:
         if isinstance(source, Image.Image):
             return _reduce(source.copy(), side)
         if isinstance(source, np.ndarray | list):
-            return _reduce(_from_array(np.asarray(source)), side)
+            array = np.asarray(source)
+            if array.ndim == 2 and array.size and max(array.shape) <= side:
+                return to_bytes(array)[..., None].repeat(3, 2)  # Pillow takes six times as long.
+            return _reduce(_from_array(array), side)
         with io.BytesIO(source) if isinstance(source, bytes) else open_file(source) as file:
             picture = Image.open(file, formats=FORMATS)
             if picture.width * picture.height > MOST_PIXELS:
