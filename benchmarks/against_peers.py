@@ -35,10 +35,11 @@ for name in arguments.names:
     if name in peers.BEST:
         theirs, title = timed(arguments.peer_python, script("peers.py"), task), peers.BEST[name][0].__name__
         peer = {metric: float(theirs.output)}
-    else:
-        theirs, title = timed(sys.executable, script("probes.py"), task), probes.PEERS[name].__name__
+        row(name, title, f"{peer[metric]:.2%}", f"{theirs.seconds:.1f} s", "", "")
+    for title in probes.PEERS.get(name, ()):
+        theirs = timed(sys.executable, script("probes.py"), task, title)
         peer = json.loads(theirs.output)
-    row(name, title, f"{peer[metric]:.2%}", f"{theirs.seconds:.1f} s", "", "")
+        row(name, title, f"{peer[metric]:.2%}", f"{theirs.seconds:.1f} s", "", "")
     with tempfile.TemporaryDirectory() as scratch:
         for effort in ("quick", "standard"):
             run = Path(scratch, effort)

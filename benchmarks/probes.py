@@ -1,6 +1,6 @@
-"""The usual quick route for sound and text: stock Transformers embeddings, then scikit-learn.
+"""The usual quick route for sound and text: stock Transformers embeddings or TF-IDF, then scikit-learn.
 
-Usage: probes.py TASK_FOLDER. Prints the test scores, and the seconds that predicting took.
+Usage: probes.py TASK_FOLDER PEER. Prints the test scores, and the seconds that predicting took.
 """
 
 import csv
@@ -72,14 +72,24 @@ def read(place: Path) -> tuple[list[str], list[str]]:
     return [row.get("text") or str(place.parent / row["path"]) for row in rows], [row["label"] for row in rows]
 
 
-PEERS = {"spoken-digits": whisper, "sounds-160": whisper, "spam-500": minilm}
+def model_of(peer: str) -> Any:
+    from sklearn import feature_extraction, linear_model, pipeline, preprocessing, svm
+
+    if peer == "tfidf":
+        pieces = feature_extraction.text.TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5))
+        return pipeline.make_pipeline(pieces, svm.LinearSVC())
+    steps = preprocessing.FunctionTransformer(ENCODERS[peer]()), preprocessing.StandardScaler()
+    return pipeline.make_pipeline(*steps, linear_model.LogisticRegression(max_iter=2_000))
+
+
+ENCODERS = {"whisper": whisper, "minilm": minilm}
+PEERS = {"spoken-digits": ["whisper"], "sounds-160": ["whisper"], "spam-500": ["tfidf", "minilm"]}
+"""The ratios are to the last."""
 
 if __name__ == "__main__":
-    from sklearn import linear_model, metrics, pipeline, preprocessing
+    from sklearn import metrics
 
-    folder = Path(sys.argv[1])
-    steps = preprocessing.FunctionTransformer(PEERS[folder.name]()), preprocessing.StandardScaler()
-    model = pipeline.make_pipeline(*steps, linear_model.LogisticRegression(max_iter=2_000))
+    folder, model = Path(sys.argv[1]), model_of(sys.argv[2])
     model.fit(*read(location(folder, "train")))
     print(TRAINED, flush=True)
     inputs, labels = read(location(folder, "test"))
