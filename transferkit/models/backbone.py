@@ -213,9 +213,12 @@ class Backbone(nn.Module):
             digests.append(digest.hexdigest())
         return digests
 
-    def fingerprints_at(self, places: Sequence[Place]) -> list[str]:
-        """For each, a digest of all that decides its features, by which a backbone cut there finds them again."""
-        whole = self.fingerprints()
+    def fingerprints_at(self, places: Sequence[Place], whole: Sequence[str] = ()) -> list[str]:
+        """For each, a digest of all that decides its features, by which a backbone cut there finds them again.
+
+        `whole` is `fingerprints()`, which reads every weight, if the caller has it already.
+        """
+        whole = whole or self.fingerprints()
         # The last layer holds the network's own ending, which any other pooling leaves out.
         other = next((place for place in places if place[0] == self.depth and place != self.place), None)
         short = self.truncated(*other).fingerprints() if other and self.pooling == "native" else whole

@@ -100,7 +100,7 @@ class Extractor:
                     return self._resumed(backbone, stored, partial(work, start=cut))
             return self.run(backbone, part, work)
 
-        names = [self._named(each) for each in backbone.fingerprints_at(places)]
+        names = [self._named(each) for each in backbone.fingerprints_at(places, fingerprints)]
         stored = self._stored(backbone, names, views, produce, [handovers[cut] for cut in kept])
         return stored or [_Recomputed(self, backbone, views, work, position) for position in range(len(places))]
 
