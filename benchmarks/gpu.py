@@ -123,6 +123,7 @@ def examples_per_second(
         workers = {
             "num_workers": min(os.cpu_count() or 1, 4),
             "persistent_workers": True,
+            "multiprocessing_context": "fork",  # The dataset is a local class, which cannot be pickled.
             "pin_memory": device == "cuda",
         }
         trainer.fit(Plain(), torch.utils.data.DataLoader(Pictures(), batch, shuffle=True, drop_last=True, **workers))

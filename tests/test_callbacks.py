@@ -102,6 +102,16 @@ def test_an_own_module_with_random_loaders_trains_as_it_would_alone():
     assert (sizes.curve.points[-1].size, sizes.curve.points[-1].dev_error) == (200, pytest.approx(plain["dev"]))
 
 
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+def test_workers_start_as_the_users_own_do():
+    """Only a fork can take a lambda along."""
+    forking = {"batch_size": 32, "num_workers": 1, "multiprocessing_context": "fork"}
+    train, dev = (DataLoader(Transformed(points(100, seed), lambda inputs: inputs), **forking) for seed in (0, 1))
+    trainer(1, callbacks=[gaps := tk.BiasVariance(), sizes := tk.LearningCurve(2, 1)]).fit(model := Own(), train, dev)
+    assert gaps.history[-1].errors["train"] == pytest.approx(error(model, points(100, 0)))
+    assert len(sizes.curve.points) == 2
+
+
 @pytest.mark.parametrize("tune_last", [1, 2, "all"])
 def test_a_transfer_model_trains_as_it_would_alone_and_everything_is_logged(tune_last):
     gaps, sizes = tk.BiasVariance(baseline_error=0.01), tk.LearningCurve(3, 2)

@@ -231,6 +231,8 @@ def _batch_size(loader: Any) -> int:
 def _loader(usual: Any, positions: np.ndarray | None = None, transform: Any = None, **options: Any) -> DataLoader[Any]:
     dataset = Subset(_independent(usual.dataset, transform), _rows(usual, positions))
     kept = {name: getattr(usual, name) for name in ("collate_fn", "num_workers", "worker_init_fn")}
+    if options.get("num_workers", usual.num_workers):
+        kept["multiprocessing_context"] = usual.multiprocessing_context
     return DataLoader(dataset, **{"batch_size": _batch_size(usual), **kept, **options})
 
 
