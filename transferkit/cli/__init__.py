@@ -1,7 +1,8 @@
 """The command line: parse, call, print. Heavy imports wait until a command needs them."""
 
-import gc
+import atexit
 import io
+import os
 import sys
 import warnings
 
@@ -39,6 +40,14 @@ def commands() -> None:
 def main() -> None:
     from transferkit.api.allocation import fewer_collections, keep_freed_memory
 
+    def leave() -> None:
+        """Taking torch's objects apart would take Python over a second."""
+        if status == 0:
+            sys.stdout.flush()
+            os._exit(0)
+
+    status: int | None = None
+    atexit.register(leave)  # Before any library's handler, so that it runs after them all.
     keep_freed_memory()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # A class's name may be outside the locale's alphabet.
@@ -46,11 +55,10 @@ def main() -> None:
     warnings.formatwarning = lambda message, category, *place, **line: (
         f"Note: {message}\n" if category is DataWarning else usual(message, category, *place, **line)
     )
-    status = 0
     try:
         with interruptions.handled(), fewer_collections():
             commands.main(prog_name="transferkit", standalone_mode=False)
-            gc.freeze()  # Else Python spends half a second at exit on torch's objects.
+        status = 0
     except click.ClickException as error:
         error.show()
         status = error.exit_code
