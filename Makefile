@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
 .PHONY: demo test lint check-install
@@ -7,6 +7,8 @@ demo: .venv/installed
 	$(BIN)/transferkit fit recipes/digits.yaml
 
 test: .venv/installed
+	@# Where Python may not write bytecode, each process that a test starts would compile the package again.
+	$(BIN)/python -m compileall -q transferkit
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist loadfile
 
 lint: .venv/installed
@@ -18,7 +20,7 @@ lint: .venv/installed
 check-install: .venv/installed
 	bash .ci/check-install
 
-.venv/installed: pyproject.toml
-	$(PYTHON) -m venv .venv
+.venv/installed: pyproject.toml .python-version
+	$(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from numbers import Integral
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -17,8 +17,6 @@ from transferkit.errors import TransferkitError, counted, some
 
 STRANGE, MISSING = -1, -2
 """Among class numbers: a class that the model lacks, and no label. Other kinds mark no label with NaN."""
-
-Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -195,7 +193,7 @@ def label_headings(targets: Targets) -> list[str]:
     return [f"label:{name}" for name in targets] if len(targets) > 1 else ["label"]
 
 
-def folded(values: Mapping[str, Value]) -> Value | dict[str, Value]:
+def folded[Value](values: Mapping[str, Value]) -> Value | dict[str, Value]:
     """What is stored or shown for each target goes under their names only if there are several."""
     return dict(values) if len(values) > 1 else next(iter(values.values()))
 

@@ -163,7 +163,7 @@ def per_class(graded: Graded, independence: float, frequencies: Mapping[Any, Any
     for at in np.flatnonzero(actual + claimed).tolist():
         own: dict[str, Any] = {"f1": float(2 * hits[at] / (actual[at] + claimed[at])), "count": int(actual[at])}
         for name, total in (("precision", claimed[at]), ("recall", actual[at])):
-            own[name] = float(hits[at] / max(total, 1))
+            own[name] = float(hits[at] / total) if total else 0.0
             own[f"{name}_interval"] = list(wilson(own[name], total * independence)) if total else [0.0, 1.0]
         own["average_precision"] = None
         if actual[at] and at < len(graded.classes):

@@ -143,7 +143,7 @@ class ErrorAnalysis(Result):
         )
         listed = [
             [self.cases.roster.name(self.cases.rows[at]), self.cases.label(at), self.cases.answer(at)]
-            for at in self.sample[:: len(self.sample) // MOST_PRINTED + 1]
+            for at in self.sample[:: len(self.sample) // MOST_PRINTED + 1].tolist()
         ]
         return "\n".join(
             lines + (["", *grid([["Some mistakes", "label", "predicted"], *listed], "<<<", "")] if listed else [])

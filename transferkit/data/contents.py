@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from itertools import chain
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 import xxhash
@@ -27,7 +27,6 @@ THREADS = min(16, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity
 QUICK_SECONDS, FEWEST_TO_TIME = 0.0003, 48
 """Work that takes less for each input is mostly Python's, which threads make slower."""
 
-Result = TypeVar("Result")
 Step = Callable[..., Any]
 """A user's own function, applied to each input before the backbone."""
 
@@ -147,7 +146,7 @@ class Contents:
         """One batch."""
         return list(loaded)
 
-    def ahead(self, make: Callable[[Any], Result], parts: Iterable[Any]) -> Iterator[Result]:
+    def ahead[Result](self, make: Callable[[Any], Result], parts: Iterable[Any]) -> Iterator[Result]:
         """`map`, with the next result being made while this one is in use."""
         if not self.threaded:
             yield from map(make, parts)

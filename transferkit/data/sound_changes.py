@@ -90,7 +90,7 @@ def _filtered(samples: np.ndarray, rate: int, band: tuple[float, float], keep: b
 
 
 def _masked(samples: np.ndarray, rate: int, strength: float, generator: np.random.Generator) -> np.ndarray:
-    seconds, bands, when, where = generator.random(4)
+    seconds, bands, when, where = generator.random(4).tolist()
     seconds, bands = min(seconds * TIME_MASK * strength, 0.9), min(bands * FREQUENCY_MASK * strength, 0.9)
     low, high = 700 * ((1 + rate / 2 / 700) ** (where * (1 - bands) + np.array([0, bands])) - 1)
     samples = _filtered(samples, rate, (low, high), keep=False)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from numbers import Integral
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -20,7 +20,6 @@ from transferkit.models.layers import Layer
 
 Place = tuple[int, str]
 """Where a head sits: a depth and a pooling."""
-Module = TypeVar("Module", bound=nn.Module)
 
 
 class UncuttableError(Exception):
@@ -240,7 +239,7 @@ class Backbone(nn.Module):
         return f"Backbone({self.name}, {settings}, width={self.width})"
 
 
-def sharing(module: Module, **replaced: nn.Module) -> Module:
+def sharing[Module: nn.Module](module: Module, **replaced: nn.Module) -> Module:
     """A copy with the same weights, but for the children replaced."""
     other = copy.copy(module)
     other._modules, other._buffers = {**module._modules, **replaced}, dict(module._buffers)

@@ -156,10 +156,8 @@ class Extractor:
     ) -> list[Rows] | None:
         """`produce` is given the views that are missing, and their keys."""
         contents = {row: self.contents.content(row, backbone.size) for row in np.unique(views.rows).tolist()}
-        keys = np.frombuffer(
-            bytearray().join(each.to_bytes(16) for each in self._identities(views, contents)), np.uint8
-        )
-        keys, repeatable = keys.reshape(-1, 16), self.contents.repeatable
+        joined = bytearray().join(each.to_bytes(16) for each in self._identities(views, contents))
+        keys, repeatable = np.frombuffer(joined, np.uint8).reshape(-1, 16), self.contents.repeatable
 
         def fetch(part: slice, shares: int = 1) -> list[Rows] | None:
             return cache.fetch(

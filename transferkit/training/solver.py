@@ -62,7 +62,7 @@ class _Task:
         scores = torch.zeros(len(self.labels), len(whole.kind))
         if self.system:
             weights, found = self.system.solve(strength)
-            scores[slice(None) if whole.dev else self.rows] = found.cpu()
+            scores[slice(None) if whole.dev else torch.from_numpy(self.rows)] = found.cpu()
         judging = whole.class_weights, USUAL_SHARPNESS, whole.objective
         return weights, HeldOut.calibrate(whole.kind, scores, self.labels, self.checked, *judging)
 

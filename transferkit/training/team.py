@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from datetime import timedelta
 from functools import cache
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import distributed
@@ -18,8 +18,6 @@ from torch import distributed
 # The others wait while the first solves a head, however large.
 PATIENCE = timedelta(hours=24)
 
-Result = TypeVar("Result")
-Item = TypeVar("Item")
 _together = ContextVar("together", default=False)
 _announcements = count()
 
@@ -46,7 +44,7 @@ def rank() -> int:
     return distributed.get_rank() if _together.get() else 0
 
 
-def everyones(work: Callable[[], Result]) -> list[Result]:
+def everyones[Result](work: Callable[[], Result]) -> list[Result]:
     """What `work` gives on each process, alone. A failure on one is raised on all."""
     if size() == 1:
         return [work()]
@@ -63,13 +61,13 @@ def everyones(work: Callable[[], Result]) -> list[Result]:
     return [result for result, _ in outcomes]
 
 
-def led(work: Callable[[], Result]) -> Result:
+def led[Result](work: Callable[[], Result]) -> Result:
     """Done by the first process alone. Two machines may round differently, and would then choose differently."""
     is_first = rank() == 0
     return everyones(lambda: work() if is_first else None)[0]  # type: ignore[return-value]
 
 
-def shared_out(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def shared_out[Item, Result](work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """`map`, with the processes taking turns."""
     own = items[rank() :: size()]
     parts = everyones(lambda: [work(item) for item in own])

@@ -17,7 +17,7 @@ def draw(glyph: Glyph, others: Sequence[Glyph], shape: tuple[int, int], generato
     line, (height, width) = Image.new("L", (_CANVAS, _CANVAS)), glyph.ink.shape
     left, baseline = (_CANVAS - width) // 2, (_CANVAS - height) // 2 - glyph.top
     gap = round(EM * (0.03 + 0.15 * uniform[0]))
-    before, after = (others[at] for at in generator.integers(len(others), size=2))
+    before, after = (others[at] for at in generator.integers(len(others), size=2).tolist())
     placed = [
         (glyph, left, 0),
         (before, left - gap - before.ink.shape[1], uniform[1]),
